@@ -1,0 +1,4 @@
+//! Safe wrappers around the operating system.
+
+pub mod dynlib;
+pub mod thread;

@@ -1,0 +1,27 @@
+//! The library's own threads.
+
+use std::mem::MaybeUninit;
+use std::thread::{Builder, JoinHandle};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Starts a thread with every signal blocked, so that the program's signals go to its own threads.
+/// A panic in it aborts the process.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = Builder::new().name(name.to_owned()).spawn(|| {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(body))
+            .unwrap_or_else(|_| std::process::abort())
+    });
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    thread.map_err(|error| Error::os(ErrorKind::Memory, format_args!("starting {name}"), error))
+}

@@ -1,0 +1,1 @@
+//! The core: one rank of a running job.

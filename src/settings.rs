@@ -1,0 +1,146 @@
+//! The `GASPI_RS_*` environment variables, each declared once with its type, default and help.
+
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Result;
+use crate::error::error;
+
+/// Declares the settings and the list of all of them.
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $name:ident: $type:ty = $default:literal;)+) => {
+        $(
+            $(#[doc = $help])+
+            pub static $name: Setting<$type> = Setting {
+                name: concat!("GASPI_RS_", stringify!($name)),
+                default: $default,
+                help: concat!($($help),+),
+                value: PhantomData,
+            };
+        )+
+        /// Every setting, for checking and printing.
+        pub static ALL: &[&dyn Described] = &[$(&$name),+];
+    };
+}
+
+/// Declares an enum whose variants are the words that a setting accepts.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),+ }
+
+        impl Value for $name {
+            const EXPECTED: &str = concat!("one of:", $(" ", $word),+);
+            fn parse(text: &str) -> Option<Self> {
+                match text { $($word => Some(Self::$variant),)+ _ => None }
+            }
+        }
+    };
+}
+
+choice! {
+    /// How ranks of one node reach each other.
+    Transport { Auto = "auto", Fabric = "fabric" }
+}
+
+settings! {
+    /// How ranks of one node talk: auto is shared memory, fabric is libfabric even there.
+    TRANSPORT: Transport = "auto";
+    /// Whether to reach a peer's bound memory with process_vm_writev. With 0, or where the system
+    /// refuses the call, the owner's service thread copies.
+    PROCESS_VM: bool = "1";
+
+    /// The secret that ranks started from GPI-2's variables alone use to recognise each other.
+    SECRET: Option<String> = "";
+
+    /// Seconds of silence after which a rank on another node counts as dead.
+    LINK_TIMEOUT: Duration = "10";
+
+    /// Turns the statistics counters on and prints a summary at the end.
+    STATS: bool = "0";
+    /// A folder that gets a timeline for Perfetto.
+    TRACE: Option<PathBuf> = "";
+}
+
+/// An environment variable that holds a `T`.
+pub struct Setting<T> {
+    name: &'static str,
+    default: &'static str,
+    help: &'static str,
+    value: PhantomData<fn() -> T>,
+}
+
+impl<T: Value> Setting<T> {
+    /// Reads the variable. Unset or empty means the default.
+    pub fn get(&self) -> Result<T> {
+        let text = self.text();
+        T::parse(&text).ok_or_else(|| {
+            error!(Environment, "{} is {text:?}; expected {}", self.name, T::EXPECTED)
+        })
+    }
+}
+
+/// A setting of any type.
+pub trait Described: Sync {
+    fn name(&self) -> &'static str;
+    fn default(&self) -> &'static str;
+    fn help(&self) -> &'static str;
+    fn check(&self) -> Result<()>;
+
+    /// The value as the user wrote it, or the default.
+    fn text(&self) -> String {
+        match std::env::var_os(self.name()) {
+            Some(text) if !text.is_empty() => text.to_string_lossy().into_owned(),
+            _ => self.default().to_owned(),
+        }
+    }
+}
+
+impl<T: Value> Described for Setting<T> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+    fn default(&self) -> &'static str {
+        self.default
+    }
+    fn help(&self) -> &'static str {
+        self.help.trim_start()
+    }
+    fn check(&self) -> Result<()> {
+        self.get().map(drop)
+    }
+}
+
+/// Refuses the first setting that has a bad value.
+pub fn check_all() -> Result<()> {
+    ALL.iter().try_for_each(|setting| setting.check())
+}
+
+/// A type that a setting can have.
+pub trait Value: Sized {
+    const EXPECTED: &str;
+    fn parse(text: &str) -> Option<Self>;
+}
+
+impl Value for bool {
+    const EXPECTED: &str = "0 or 1";
+    fn parse(text: &str) -> Option<Self> {
+        ["0", "1"].contains(&text).then(|| text == "1")
+    }
+}
+
+impl Value for Duration {
+    const EXPECTED: &str = "a number of seconds above 0";
+    fn parse(text: &str) -> Option<Self> {
+        Duration::try_from_secs_f64(text.parse().ok()?).ok().filter(|time| !time.is_zero())
+    }
+}
+
+impl<T: From<String>> Value for Option<T> {
+    const EXPECTED: &str = "text";
+    fn parse(text: &str) -> Option<Self> {
+        Some((!text.is_empty()).then(|| text.to_owned().into()))
+    }
+}

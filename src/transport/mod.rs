@@ -1,0 +1,5 @@
+//! Moving bytes between ranks: shared memory within a node, libfabric between nodes.
+
+pub mod fabric;
+pub mod region;
+pub mod request;

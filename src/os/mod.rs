@@ -1,4 +1,5 @@
 //! Safe wrappers around the operating system.
 
 pub mod dynlib;
+pub mod interfaces;
 pub mod thread;

@@ -1,5 +1,9 @@
 //! Start-up: who am I, and where are the others.
 
+pub mod hostlist;
+pub mod hosts;
+pub mod machinefile;
+
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 

@@ -1,0 +1,87 @@
+//! Slurm's short forms for lists of nodes and of task counts.
+
+use crate::Rank;
+
+/// A job cannot use more nodes than it has ranks.
+const LENGTH_MAX: usize = Rank::MAX as usize;
+
+/// Expands a list such as `login,rack[1-2]n[08-10,15]`.
+pub fn names(list: &str) -> Option<Vec<String>> {
+    let mut in_brackets = false;
+    let ends_pattern = |letter| {
+        in_brackets = letter == '[' || (in_brackets && letter != ']');
+        letter == ',' && !in_brackets
+    };
+    concatenate(list.split(ends_pattern).map(expand_pattern))
+}
+
+/// Expands counts such as `4(x2),3`.
+pub fn counts(list: &str) -> Option<Vec<usize>> {
+    concatenate(list.split(',').map(|item| {
+        let repeated = item.strip_suffix(')').and_then(|item| item.split_once("(x"));
+        let (count, times) = repeated.unwrap_or((item, "1"));
+        Some(vec![count.parse::<Rank>().ok()?.into(); times.parse::<Rank>().ok()?.into()])
+    }))
+}
+
+fn expand_pattern(mut pattern: &str) -> Option<Vec<String>> {
+    let mut names = vec![String::new()];
+    while let Some((text, rest)) = pattern.split_once('[') {
+        let (ranges, rest) = rest.split_once(']')?;
+        let numbers = concatenate(ranges.split(',').map(expand_range))?;
+        names = concatenate(names.iter().map(|name| {
+            Some(numbers.iter().map(|number| format!("{name}{text}{number}")).collect())
+        }))?;
+        pattern = rest;
+    }
+    let names = names.into_iter().map(|name| name + pattern);
+    names.map(|name| (!name.is_empty() && !name.contains(']')).then_some(name)).collect()
+}
+
+/// The digits of the first number set the width of all.
+fn expand_range(range: &str) -> Option<Vec<String>> {
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let (width, first, last) = (first.len(), first.parse::<u64>().ok()?, last.parse::<u64>().ok()?);
+    let fits = last.checked_sub(first)? < LENGTH_MAX as u64 && width <= 20;
+    fits.then(|| (first..=last).map(|number| format!("{number:0width$}")).collect())
+}
+
+fn concatenate<T>(mut parts: impl Iterator<Item = Option<Vec<T>>>) -> Option<Vec<T>> {
+    parts.try_fold(Vec::new(), |mut all, part| {
+        all.extend(part?);
+        (all.len() <= LENGTH_MAX).then_some(all)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn expands_names() {
+        assert_eq!(names("a,n[08-10,15],b").unwrap(), ["a", "n08", "n09", "n10", "n15", "b"]);
+        assert_eq!(names("r[1-2]n[9-10]x").unwrap(), ["r1n9x", "r1n10x", "r2n9x", "r2n10x"]);
+        for bad in ["", "a,", "n[1", "n1]", "n[]", "n[2-1]", "n[a]", "n[0-999][0-999]"] {
+            assert_eq!(names(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn expands_counts() {
+        assert_eq!(counts("4(x2),3").unwrap(), [4, 4, 3]);
+        for bad in ["", "4(x", "4(2)", "x", "1(x65535),1"] {
+            assert_eq!(counts(bad), None, "{bad}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn names_keep_no_list_syntax(list in "[-n019,\\[\\]]{0,12}") {
+            for name in names(&list).unwrap_or_default() {
+                prop_assert!(!name.is_empty() && !name.contains(['[', ']', ',']));
+            }
+        }
+    }
+}

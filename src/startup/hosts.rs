@@ -1,0 +1,103 @@
+//! Host names: their addresses, and whether they mean this host.
+
+use std::io;
+use std::net::{IpAddr, ToSocketAddrs};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use crate::os;
+
+/// How long a silent name server may hold up the question "is this host me?".
+const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long it may hold up a name that is needed. The resolver tries its second server after 5 s.
+const NEEDED_PATIENCE: Duration = Duration::from_secs(8);
+const RESOLVERS_MAX: usize = 32;
+
+/// This host's name, in lower case.
+pub fn own_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_ascii_lowercase()
+}
+
+/// For each name or address, whether it means this host. A name that does not resolve in time does
+/// only if it is the host's own.
+pub fn which_are_local(names: &[String]) -> Vec<bool> {
+    let own = own_name();
+    let mut local: Vec<bool> = names.iter().map(|name| is_own_name(name, &own)).collect();
+    let unsure: Vec<String> =
+        names.iter().zip(&local).filter(|(_, own)| !**own).map(|(name, _)| name.clone()).collect();
+    let interfaces = os::interfaces::addresses();
+    let is_here = |address: &IpAddr| {
+        let address = address.to_canonical();
+        address.is_loopback() || address.is_unspecified() || interfaces.contains(&address)
+    };
+    let answers = resolve_all(&unsure, LOCAL_PATIENCE);
+    for (local, answer) in local.iter_mut().filter(|own| !**own).zip(answers) {
+        *local = answer.is_ok_and(|addresses| addresses.iter().any(is_here));
+    }
+    local
+}
+
+fn is_own_name(name: &str, own: &str) -> bool {
+    let short = own.split_once('.').map_or(own, |(short, _domain)| short);
+    [own, short, "localhost"].iter().any(|own| name.eq_ignore_ascii_case(own))
+}
+
+/// The addresses of a host, within a few seconds.
+pub fn resolve(name: &str) -> io::Result<Vec<IpAddr>> {
+    resolve_all(&[name.to_owned()], NEEDED_PATIENCE).remove(0)
+}
+
+/// The system's resolver has no timeout, so it runs on threads that nobody waits for.
+fn resolve_all(names: &[String], patience: Duration) -> Vec<io::Result<Vec<IpAddr>>> {
+    let end = Instant::now() + patience;
+    let late = || io::Error::new(io::ErrorKind::TimedOut, "the name server does not answer");
+    let mut answers: Vec<_> =
+        names.iter().map(|name| name.parse().map(|ip| vec![ip]).map_err(|_| late())).collect();
+    let open: Vec<_> =
+        names.iter().cloned().enumerate().filter(|(index, _)| answers[*index].is_err()).collect();
+    let (sender, receiver) = mpsc::channel();
+    let resolvers = open.len().min(RESOLVERS_MAX);
+    let open = Arc::new(Mutex::new(open.into_iter()));
+    for _ in 0..resolvers {
+        let (open, sender) = (Arc::clone(&open), sender.clone());
+        let next = move || open.lock().ok()?.next();
+        let resolver = move || {
+            std::iter::from_fn(next)
+                .try_for_each(|(index, name)| sender.send((index, look_up(&name))))
+        };
+        if os::thread::spawn("gaspi-resolve", resolver).is_err() {
+            break;
+        }
+    }
+    drop(sender);
+    while let Ok((index, answer)) =
+        receiver.recv_timeout(end.saturating_duration_since(Instant::now()))
+    {
+        answers[index] = answer;
+    }
+    answers
+}
+
+fn look_up(name: &str) -> io::Result<Vec<IpAddr>> {
+    Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_answers_to_its_full_and_short_names_only() {
+        let answers = |name| is_own_name(name, "n1.site.example");
+        assert!(["n1.site.example", "N1", "localhost"].into_iter().all(answers));
+        assert!(!["n10", "n", "n1.other.example"].into_iter().any(answers));
+    }
+
+    #[test]
+    fn own_names_and_addresses_are_local() {
+        let mut names = vec!["100::1".to_owned(), own_name(), "127.0.0.2".into(), "::1".into()];
+        names.extend(os::interfaces::addresses().iter().map(IpAddr::to_string));
+        let local = which_are_local(&names);
+        assert!(!local[0] && local[1..].iter().all(|local| *local), "{names:?}: {local:?}");
+    }
+}

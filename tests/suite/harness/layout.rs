@@ -1,0 +1,103 @@
+//! The ways to spread a job over nodes and transports.
+
+use std::ffi::{OsStr, OsString};
+
+use super::hosts::Hosts;
+use super::{Prefix, Run, tools};
+
+/// Where the ranks of a job are, and what carries their traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One node, on shared memory.
+    Node,
+    /// One node, on the system's libfabric.
+    Fabric,
+    /// One node, on conda-forge's libfabric.
+    CondaFabric,
+    /// This many hosts, with the system's libfabric between them.
+    Hosts(usize),
+    /// The same with conda-forge's libfabric.
+    CondaHosts(usize),
+}
+
+impl Layout {
+    /// Sets the layout up, or skips the test if something is missing.
+    pub fn site(self) -> Option<Site> {
+        let mut environment = Vec::new();
+        match self {
+            Self::Node => {}
+            Self::Fabric | Self::Hosts(_) => tools::system_library("libfabric.so.1")?,
+            Self::CondaFabric | Self::CondaHosts(_) => {
+                environment
+                    .push(("LD_LIBRARY_PATH", tools::conda("libfabric")?.join("lib").into()));
+            }
+        }
+        if matches!(self, Self::Fabric | Self::CondaFabric) {
+            environment.push(("GASPI_RS_TRANSPORT", "fabric".into()));
+        }
+        let hosts = match self {
+            Self::Hosts(count) | Self::CondaHosts(count) => Some(Hosts::new(count)?),
+            _ => None,
+        };
+        Some(Site { prefix: Prefix::current(), environment, hosts })
+    }
+}
+
+/// A layout that is ready for any number of jobs. It must outlive them.
+#[derive(Debug)]
+pub struct Site {
+    prefix: Prefix,
+    environment: Vec<(&'static str, OsString)>,
+    hosts: Option<Hosts>,
+}
+
+impl Site {
+    /// Uses the `gaspi_run` of another prefix.
+    pub fn prefix(self, prefix: Prefix) -> Self {
+        Self { prefix, ..self }
+    }
+
+    pub fn hosts(&self) -> &Hosts {
+        self.hosts.as_ref().expect("this layout has one node")
+    }
+
+    /// `gaspi_run`, on the first host, with the options that place `ranks`. More may follow.
+    pub fn launcher(&self, ranks: usize) -> Run {
+        let launcher = self.prefix.bin("gaspi_run");
+        let run = match &self.hosts {
+            None => Run::new(launcher).arg("-n").arg(ranks.to_string()),
+            Some(hosts) => {
+                let run = hosts.run(0, launcher).arg("--rsh").arg(hosts.rsh());
+                run.arg("-m").arg(hosts.machine_file(ranks))
+            }
+        };
+        run.with(|command| command.envs(self.environment.clone()))
+    }
+
+    /// A job of `ranks` that run `program`. Its arguments may follow.
+    pub fn job(&self, ranks: usize, program: impl AsRef<OsStr>) -> Run {
+        self.launcher(ranks).arg(program)
+    }
+}
+
+/// Makes a module of tests from a `fn NAME(site: &Site)`, one test for each layout:
+/// `in_layouts!(NAME)` for the three usual ones, or `in_layouts!(NAME: wide = Hosts(4), ...)`.
+#[macro_export]
+macro_rules! in_layouts {
+    ($test:ident) => {
+        $crate::in_layouts!($test: node = Node, fabric = CondaFabric, hosts = Hosts(2));
+    };
+    ($test:ident: $($name:ident = $layout:expr),+ $(,)?) => {
+        mod $test {
+            use $crate::harness::Layout::*;
+            $(
+                #[test]
+                fn $name() {
+                    if let Some(site) = $layout.site() {
+                        super::$test(&site);
+                    }
+                }
+            )+
+        }
+    };
+}

@@ -1,0 +1,5 @@
+//! The integration tests. They use only an installed prefix; `make test` stages one and runs them.
+
+mod harness;
+
+mod self_check;

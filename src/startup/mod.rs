@@ -3,6 +3,7 @@
 pub mod hostlist;
 pub mod hosts;
 pub mod machinefile;
+pub mod slurm;
 
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};

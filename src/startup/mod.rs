@@ -3,7 +3,12 @@
 pub mod hostlist;
 pub mod hosts;
 pub mod machinefile;
+mod mpi;
+mod pmi;
+mod pmix;
 pub mod slurm;
+mod source;
+mod variables;
 
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};

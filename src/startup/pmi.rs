@@ -1,0 +1,8 @@
+//! Start-up under a PMI launcher.
+
+use super::source::Source;
+use crate::Result;
+
+pub fn find() -> Result<Option<Box<dyn Source>>> {
+    Ok(None)
+}

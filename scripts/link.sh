@@ -36,7 +36,7 @@ make_object() {
 make_library() {
     local name=$1
     "${cc[@]}" -shared "$object" -o "$libdir/$name.so.0.0.0" "${ldflags[@]}" \
-        -Wl,-soname,"$name.so.0",--version-script="$exports_map",-Bsymbolic,--gc-sections \
+        "-Wl,-soname,$name.so.0,--version-script=$exports_map,-Bsymbolic,--gc-sections" \
         -Wl,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack,--as-needed -pthread -lrt -ldl -lm
     ln -s "$name.so.0.0.0" "$libdir/$name.so.0"
     ln -s "$name.so.0.0.0" "$libdir/$name.so"

@@ -1,26 +1,36 @@
 #!/usr/bin/env bash
 # Lays out a complete, relocatable prefix from what was built.
 # Usage, from the top of the checkout: stage.sh BUILD_DIR PREFIX VERSION ABI...
+# $FC, unless it is empty, compiles the Fortran modules.
 set -euo pipefail
 shopt -s nullglob
 umask 022
 
 built=$1 stage=$2 version=$3
 shift 3
+# Each uses only those before it.
+fortran_modules=(gaspi_types gaspi gaspi_ext gaspi_c_binding gaspi_rs)
+read -ra fc <<<"${FC-}"
+
+# GPI-2's flags, which some clients parse. Before 2.34, glibc keeps dlopen in a library of its own.
+static_libs="-lrt -pthread"
+printf 'glibc 2.34\n%s\n' "$(getconf GNU_LIBC_VERSION)" | sort --check=quiet --version-sort ||
+    static_libs+=" -ldl"
 
 # copy FOLDER FILE...
 copy() {
     local folder=$1
     shift
     mkdir -p "$folder"
-    (($# == 0)) || cp -RPp --remove-destination "$@" "$folder/"
+    (($# == 0)) || cp -RP --preserve=timestamps --remove-destination "$@" "$folder/"
 }
 
 # fill TEMPLATE FILE
 fill() {
     mkdir -p "$(dirname "$2")"
     sed -e "s/@VERSION@/$version/g" -e "s/@GPI2_VERSION@/$gpi2_version/g" \
-        -e "s/@ABI@/$abi/g" -e "s/@LIBRARY@/$library/g" "packaging/$1" >"$2"
+        -e "s/@ABI@/$abi/g" -e "s/@LIBRARY@/$library/g" -e "s/@STATIC_LIBS@/$static_libs/g" \
+        -e "s/@FORTRAN_MODULES@/${fortran_modules[*]}/g" "packaging/$1" >"$2"
 }
 
 stage_libraries() {
@@ -33,8 +43,24 @@ stage_libraries() {
 }
 
 stage_build_system_files() {
-    fill GPI2.pc.in "$prefix/lib64/pkgconfig/GPI2.pc"
-    fill gaspi_rs.pc.in "$prefix/lib64/pkgconfig/gaspi_rs.pc"
+    local file
+    for file in GPI2.pc gaspi_rs.pc; do
+        fill "$file.in" "$prefix/lib64/pkgconfig/$file"
+    done
+    for file in gaspi_rs-config.cmake gaspi_rs-config-version.cmake; do
+        fill "$file.in" "$prefix/lib64/cmake/gaspi_rs/$file"
+    done
+}
+
+# Every compiler writes a module to the working directory, though their options for it differ.
+stage_fortran() {
+    local module
+    copy "$prefix/share/gaspi-rs/fortran" fortran/*.f90 "fortran/gpi2-$abi"/*
+    ((${#fc[@]} > 0)) || return 0
+    for module in "${fortran_modules[@]}"; do
+        (cd "$prefix/include" && "${fc[@]}" -c "../share/gaspi-rs/fortran/$module.f90" && rm "$module.o") ||
+            { echo "stage.sh: $FC cannot compile the Fortran modules; FC= leaves them out" >&2 && exit 1; }
+    done
 }
 
 stage_shared_files() {
@@ -56,5 +82,10 @@ for abi in "$@"; do
     copy "$prefix/include" "include/gpi2-$abi"/*.h
     stage_libraries
     stage_build_system_files
+    stage_fortran
     stage_shared_files
 done
+copy "$stage/share/gaspi-rs" example[s]
+copy "$stage/share/doc/gaspi-rs" README.m[d] LICENSE-* doc[s]
+# A strict umask at the checkout must not keep other users from an install.
+chmod -R u+w,go-w,a+rX "$stage"

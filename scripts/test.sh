@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# What `make test` does. With words, runs only the integration tests whose names contain one.
+set -uo pipefail
+# shellcheck source=scripts/stages.sh
+. "$(dirname "$0")/stages.sh"
+
+mkdir -p build
+log=build/test.log
+
+build() {
+    make --no-print-directory all && "$CARGO" test --quiet --locked --no-run --lib --test suite
+}
+
+# The downloads hide behind a first build. Its status does not count, since it may lack a compiler
+# that is just being installed.
+install_tools() {
+    scripts/test-deps.sh </dev/null &
+    build
+    wait $! || [[ ! -v CI ]]
+}
+
+logged() {
+    "$@" 2>&1 | tee -a "$log"
+}
+
+: >"$log"
+stage "tools and compilation" install_tools
+stage build build || exit
+if (($# == 0)); then
+    stage lint logged scripts/lint.sh
+    stage "unit tests" logged "$CARGO" test --locked --lib
+    for manifest in $(other_crates); do
+        grep -rqF --include='*.rs' '#[test]' "${manifest%/*}" &&
+            stage "tests of ${manifest%/*}" logged "$CARGO" test --locked --manifest-path "$manifest"
+    done
+    stage "loom models" logged env RUSTFLAGS="--cfg loom" \
+        "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
+    stage "doc tests" logged "$CARGO" test --locked --doc
+fi
+stage "integration tests" logged "$CARGO" test --locked --test suite -- "$@"
+grep -o 'SKIPPED .*' "$log" | sort -u
+finish

@@ -3,3 +3,4 @@
 pub mod dynlib;
 pub mod interfaces;
 pub mod thread;
+pub mod unshared;

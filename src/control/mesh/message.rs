@@ -1,0 +1,126 @@
+//! What ranks say to each other. A frame is a 16-bit length and one message.
+
+use crate::Rank;
+use crate::wire::{Wire, wire_enum, wire_struct};
+
+/// The most departures in one message.
+pub const BATCH: usize = 1024;
+/// The longest message, in bytes.
+const LONGEST: usize = 3 * BATCH + 6;
+
+wire_struct! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Departure {
+        pub rank: Rank,
+        /// Otherwise it died.
+        pub left: bool,
+    }
+}
+
+wire_enum! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Message {
+        /// The first message in each direction.
+        1 => Hello { rank: Rank, proof: u128 },
+        /// With no departures it is a ping. Whoever acknowledges a bequest passes it on before
+        /// leaving.
+        2 => News { departures: Vec<Departure>, bequest: bool },
+        3 => Ack,
+        /// The last message to a stranger, or to a rank that counts as dead.
+        4 => Rejected,
+    }
+}
+
+/// Bytes that are not a frame.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Garbage;
+
+impl Message {
+    pub fn put_frame(&self, out: &mut Vec<u8>) {
+        let body = self.to_bytes();
+        debug_assert!(body.len() <= LONGEST);
+        (body.len() as u16).put(out);
+        out.extend(body);
+    }
+
+    /// Takes the first frame off `input`, if all of it is there.
+    pub fn take_frame(input: &mut Vec<u8>) -> Result<Option<Self>, Garbage> {
+        let mut rest = input.as_slice();
+        let Some(length) = u16::take(&mut rest).map(usize::from) else { return Ok(None) };
+        if length > LONGEST {
+            return Err(Garbage);
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let message = Self::from_bytes(body).ok_or(Garbage)?;
+        input.drain(..size_of::<u16>() + length);
+        Ok(Some(message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn message() -> impl Strategy<Value = Message> {
+        let departure = any::<(Rank, bool)>().prop_map(|(rank, left)| Departure { rank, left });
+        let count = prop_oneof![9 => 0..8usize, 1 => Just(BATCH)];
+        let departures = count.prop_flat_map(move |count| vec(departure.clone(), count));
+        prop_oneof![
+            any::<(Rank, u128)>().prop_map(|(rank, proof)| Message::Hello { rank, proof }),
+            (departures, any::<bool>())
+                .prop_map(|(departures, bequest)| Message::News { departures, bequest }),
+            Just(Message::Ack),
+            Just(Message::Rejected),
+        ]
+    }
+
+    fn frames(messages: &[Message]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        messages.iter().for_each(|message| message.put_frame(&mut bytes));
+        bytes
+    }
+
+    /// Whatever is accepted encodes to the same bytes, and whatever waits is short.
+    fn check_bytes(bytes: &[u8]) {
+        let (mut input, mut taken) = (bytes.to_vec(), Vec::new());
+        let end = loop {
+            match Message::take_frame(&mut input) {
+                Ok(Some(message)) => taken.push(message),
+                end => break end,
+            }
+        };
+        assert!(end.is_err() || input.len() < LONGEST + 2);
+        assert_eq!([frames(&taken), input].concat(), bytes);
+    }
+
+    proptest! {
+        #[test]
+        fn messages_survive_any_split(messages in vec(message(), 0..6), piece in 1..200usize) {
+            let (mut input, mut taken) = (Vec::new(), Vec::new());
+            for piece in frames(&messages).chunks(piece) {
+                input.extend(piece);
+                taken.extend(std::iter::from_fn(|| Message::take_frame(&mut input).unwrap()));
+            }
+            prop_assert_eq!((taken, input), (messages, vec![]));
+        }
+
+        #[test]
+        fn any_bytes_are_harmless(bytes in vec(prop_oneof![0..6u8, any::<u8>()], 0..64)) {
+            check_bytes(&bytes);
+        }
+
+        #[test]
+        fn damaged_frames_are_harmless(
+            messages in vec(message(), 1..4),
+            place: prop::sample::Index,
+            byte: u8,
+        ) {
+            let mut bytes = frames(&messages);
+            *place.get_mut(&mut bytes) = byte;
+            check_bytes(&bytes);
+        }
+    }
+}

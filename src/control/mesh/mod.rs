@@ -1,0 +1,121 @@
+//! Liveness between nodes, on a small TCP overlay.
+//!
+//! The ranks form a ring. Each watches the next one that is present, and has shortcuts to those
+//! 4, 16, 64, ... places on. News of a departure floods all of these connections.
+//!
+//! Only a kernel's word makes a rank dead: its connection ends without a farewell, its port is
+//! closed, or its host stops acknowledging packets. A rank that merely does not answer is *quiet*.
+//! Its watcher then watches the ranks behind it too, so stopped ranks hide no death and hold up no
+//! news.
+//!
+//! A closed port cannot tell leaving from dying. So a rank that leaves first *bequeaths* what it
+//! knows to the nearest rank before it that answers, which is the one that would find the port
+//! closed.
+
+mod contact;
+mod ledger;
+mod link;
+mod message;
+mod ring;
+mod roster;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Pid, getpid};
+
+use self::ledger::{Ledger, View};
+use self::roster::Roster;
+use self::socket::Listener;
+use self::worker::{Order, Worker};
+use super::Presence;
+use crate::startup::Session;
+use crate::wire::Wire;
+use crate::{Error, ErrorKind, Rank, Result, os, settings};
+
+type Changed = Box<dyn Fn(Rank, Presence) + Send>;
+
+/// Tells every rank, whatever launched it, when any other rank has left or died.
+pub struct Mesh {
+    view: View,
+    /// The process that has the thread. In a forked child the mesh does nothing.
+    process: Pid,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    thread: JoinHandle<()>,
+    orders: Arc<OwnedFd>,
+}
+
+impl Mesh {
+    /// Collective. `changed` runs on the mesh's thread, once for each other rank that goes before
+    /// this one, after [`Mesh::presence`] shows it. It must not wait for long.
+    pub fn open(session: &mut Session, changed: Changed) -> Result<Self> {
+        let link_timeout = settings::LINK_TIMEOUT.get()?;
+        let placement = session.placement().clone();
+        if placement.node_of.len() == 1 {
+            return Ok(Self { view: View::new(1), process: getpid(), running: Mutex::new(None) });
+        }
+        let listener = Listener::open(roster::own_address(&placement)?, patience(link_timeout))?;
+        let cards = session.allgather(&listener.address().to_bytes())?;
+        Self::start(Roster::new(placement, &cards)?, listener, changed)
+    }
+
+    fn start(roster: Roster, listener: Listener, changed: Changed) -> Result<Self> {
+        let orders = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|error| Error::os(ErrorKind::Control, "starting to watch ranks", error))?;
+        let (orders, view) = (Arc::new(orders), View::new(roster.size()));
+        let ledger = Ledger::new(roster.me(), view.clone(), changed);
+        let worker = Worker::new(roster, ledger, listener, orders.clone());
+        let thread = os::thread::spawn("gaspi-mesh", || worker.run())?;
+        Ok(Self { view, process: getpid(), running: Mutex::new(Some(Running { thread, orders })) })
+    }
+
+    /// One atomic load.
+    #[inline]
+    pub fn presence(&self, rank: Rank) -> Presence {
+        self.view.get(rank)
+    }
+
+    /// Tells the others that this rank leaves in good order, and frees the thread and sockets.
+    /// Dropping the mesh without this call looks like a death.
+    pub fn leave(&self) {
+        self.stop(Order::Leave);
+    }
+
+    fn stop(&self, order: Order) {
+        if getpid() != self.process {
+            return;
+        }
+        let mut running = self.running.lock().unwrap();
+        let Some(Running { thread, orders }) = running.take() else { return };
+        order.give(&orders);
+        // `changed` may have dropped the mesh's last owner.
+        if thread.thread().id() != thread::current().id() {
+            thread.join().expect("a panic aborts");
+        }
+    }
+}
+
+impl Drop for Mesh {
+    fn drop(&mut self) {
+        self.stop(Order::Vanish);
+        // A handle is left only in a forked child, where it names no thread.
+        std::mem::forget(self.running.get_mut().map(Option::take));
+    }
+}
+
+/// How long a host may be silent. The rest of `link_timeout` is for a rank that is cut off to try
+/// all the other hosts, and for the kernel's keep-alives, which count whole seconds.
+fn patience(link_timeout: Duration) -> Duration {
+    let reserve = Duration::from_secs(2).min(link_timeout / 2);
+    (link_timeout - reserve).clamp(Duration::from_secs(1), Duration::from_secs(7 * 24 * 3600))
+}

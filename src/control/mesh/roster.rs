@@ -1,0 +1,105 @@
+//! Where every rank listens, and how ranks recognise each other.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use siphasher::sip128::SipHasher24;
+
+use crate::error::error;
+use crate::startup::Placement;
+use crate::wire::Wire;
+use crate::{Rank, Result, os};
+
+/// The address to listen on: loopback, unless the job has other nodes.
+pub fn own_address(placement: &Placement) -> Result<IpAddr> {
+    if placement.node_names.len() == 1 {
+        return Ok(Ipv4Addr::LOCALHOST.into());
+    }
+    let routable = |address: &IpAddr| match address {
+        IpAddr::V4(address) => !address.is_loopback(),
+        IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
+    };
+    let any =
+        || os::interfaces::addresses().into_iter().filter(routable).min_by_key(IpAddr::is_ipv6);
+    placement.address.or_else(any).ok_or_else(|| {
+        error!(Control, "the job has several nodes, but this host has only loopback addresses")
+    })
+}
+
+impl Wire for SocketAddr {
+    fn put(&self, out: &mut Vec<u8>) {
+        let address = match self.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        address.to_bits().put(out);
+        self.port().put(out);
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some(Self::new(Ipv6Addr::from_bits(u128::take(input)?).to_canonical(), u16::take(input)?))
+    }
+}
+
+/// Which end of a connection speaks.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Caller,
+    Answerer,
+}
+
+/// The job, as one rank knows it.
+pub struct Roster {
+    placement: Placement,
+    addresses: Vec<SocketAddr>,
+}
+
+impl Roster {
+    /// `cards` holds each rank's encoded address.
+    pub fn new(placement: Placement, cards: &[Vec<u8>]) -> Result<Self> {
+        let address = |rank| {
+            let card = cards.get(rank).and_then(|card: &Vec<u8>| SocketAddr::from_bytes(card));
+            card.ok_or_else(|| error!(Control, "rank {rank} did not say where it listens"))
+        };
+        let addresses = (0..placement.node_of.len()).map(address).collect::<Result<_>>()?;
+        Ok(Self { placement, addresses })
+    }
+
+    pub fn me(&self) -> Rank {
+        self.placement.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.addresses.len()
+    }
+
+    pub fn address(&self, rank: Rank) -> SocketAddr {
+        self.addresses[usize::from(rank)]
+    }
+
+    pub fn node(&self, rank: Rank) -> u16 {
+        self.placement.node_of[usize::from(rank)]
+    }
+
+    pub fn node_name(&self, rank: Rank) -> &str {
+        &self.placement.node_names[usize::from(self.node(rank))]
+    }
+
+    /// The other ranks, round the ring from the next one to the previous one.
+    pub fn others(&self) -> impl DoubleEndedIterator<Item = Rank> + Clone + use<> {
+        let (me, size) = (usize::from(self.me()), self.size());
+        (me + 1..size).chain(0..me).map(|rank| rank as Rank)
+    }
+
+    /// What `from` shows to `to`. It needs no challenge, so that a stopped rank finds whole
+    /// messages when it continues. A stranger who takes over a closed port can only collect proofs
+    /// for the rank that has gone.
+    pub fn proof(&self, role: Role, from: Rank, to: Rank) -> u128 {
+        let (key, rest) = self.placement.secret.split_first_chunk().expect("32 bytes");
+        let text = [b"mesh", rest, &[role as u8], &from.to_le_bytes(), &to.to_le_bytes()].concat();
+        SipHasher24::new_with_key(key).hash(&text).as_u128()
+    }
+
+    /// Whether `proof` shows that the other end is `rank`.
+    pub fn recognises(&self, role: Role, rank: Rank, proof: u128) -> bool {
+        usize::from(rank) < self.size() && proof == self.proof(role, rank, self.me())
+    }
+}

@@ -1,0 +1,22 @@
+"""
+GASPI with Julia's habits: segments are arrays, errors are exceptions, and the job is a block.
+
+    using GPI2: GASPI
+
+    GASPI.job() do
+        total = GASPI.allreduce(+, GASPI.rank())
+    end
+
+Nothing is exported. Ranks, queues and notification ids count from 0, as in C; indices count from
+1. Timeouts are in seconds. The `gaspi_*` functions can be mixed in freely.
+"""
+module GASPI
+
+using ..GPI2
+
+include("job.jl")
+include("segments.jl")
+include("transfers.jl")
+include("collectives.jl")
+
+end

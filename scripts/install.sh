@@ -73,7 +73,7 @@ copy_files() {
     local path
     while read -r path; do add_folder "$path"; done < <(entries "$stage" -type d)
     while read -r path; do
-        case $path in lib | gpi2-1.5/lib) continue ;; esac
+        case $path in lib | gpi2-1.5/lib | share/gaspi-rs/manifest) continue ;; esac
         make_room "$path"
         cp --no-dereference "$stage/$path" "$root/$path"
     done < <(entries "$stage" ! -type d)
@@ -105,14 +105,16 @@ recorded() {
     sed -n "s/^$1 //p" "$manifest" | tac
 }
 
+# Software that came after us may have been installed through our `lib` link.
+others_may_use() {
+    grep -qxF "folder ${1}64" "$manifest" && [[ $(find "$root/${1}64" ! -type d) ]]
+}
+
 remove_files() {
     local path folders
     while read -r path; do rm -f "$root/$path"; done < <(recorded file)
     while read -r path; do
-        # Software that was installed since then may have gone through the link.
-        if [[ -L $root/$path && -z $(find "$root/${path}64/" ! -type d -cnewer "$root/$path") ]]; then
-            rm "$root/$path"
-        fi
+        [[ ! -L $root/$path ]] || others_may_use "$path" || rm "$root/$path"
     done < <(recorded lib)
     while read -r path; do
         ! exists "$replaced/$path" || mv -T "$replaced/$path" "$root/$path"

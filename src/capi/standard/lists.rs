@@ -1,0 +1,181 @@
+//! Lists of transfers with one rank. Each array has num elements and may be reused on return.
+//! A list takes one slot for each element that is not empty, and one for its notification.
+
+use crate::capi::prelude::*;
+use crate::runtime::{Notification, Transfer};
+
+/// Posts num writes, all of them or none.
+///
+/// Returns as gaspi_write, or GASPI_ERR_INV_NUM above rw_list_elem_max.
+#[unsafe(no_mangle)]
+pub extern "C" fn pgaspi_write_list(
+    num: gaspi_number_t,
+    segment_id_local: Array<gaspi_segment_id_t>,
+    offset_local: Array<gaspi_offset_t>,
+    rank: Small<gaspi_rank_t>,
+    segment_id_remote: Array<gaspi_segment_id_t>,
+    offset_remote: Array<gaspi_offset_t>,
+    size: Array<gaspi_size_t>,
+    queue: Small<gaspi_queue_id_t>,
+    _timeout_ms: gaspi_timeout_t,
+) -> gaspi_return_t {
+    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    let (rank, queue) = (rank.get(), queue.get());
+    call!(gaspi_write_list).observed(
+        |posted| list.event(Kind::WriteList, rank, queue, posted.is_some()),
+        |runtime| runtime.write_list(rank, list.transfers(runtime, queue)?, None, queue),
+    )
+}
+
+/// Posts num reads, all of them or none.
+///
+/// Returns as gaspi_write_list.
+#[unsafe(no_mangle)]
+pub extern "C" fn pgaspi_read_list(
+    num: gaspi_number_t,
+    segment_id_local: Array<gaspi_segment_id_t>,
+    offset_local: Array<gaspi_offset_t>,
+    rank: Small<gaspi_rank_t>,
+    segment_id_remote: Array<gaspi_segment_id_t>,
+    offset_remote: Array<gaspi_offset_t>,
+    size: Array<gaspi_size_t>,
+    queue: Small<gaspi_queue_id_t>,
+    _timeout_ms: gaspi_timeout_t,
+) -> gaspi_return_t {
+    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    let (rank, queue) = (rank.get(), queue.get());
+    call!(gaspi_read_list).observed(
+        |posted| list.event(Kind::ReadList, rank, queue, posted.is_some()),
+        |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, None, queue),
+    )
+}
+
+/// Posts num writes, then sets a notification in segment_id_notification of that rank, also for an
+/// empty list.
+///
+/// Returns as gaspi_write_list, or: GASPI_ERR_INV_NOTIF_VAL for the value 0;
+/// GASPI_ERR_INV_NOTIF_ID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pgaspi_write_list_notify(
+    num: gaspi_number_t,
+    segment_id_local: Array<gaspi_segment_id_t>,
+    offset_local: Array<gaspi_offset_t>,
+    rank: Small<gaspi_rank_t>,
+    segment_id_remote: Array<gaspi_segment_id_t>,
+    offset_remote: Array<gaspi_offset_t>,
+    size: Array<gaspi_size_t>,
+    segment_id_notification: Small<gaspi_segment_id_t>,
+    notification_id: Small<gaspi_notification_id_t>,
+    notification_value: gaspi_notification_t,
+    queue: Small<gaspi_queue_id_t>,
+    _timeout_ms: gaspi_timeout_t,
+) -> gaspi_return_t {
+    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    let (rank, queue) = (rank.get(), queue.get());
+    let (segment, id) = (segment_id_notification.get(), notification_id.wide());
+    let notification = Some(Notification { segment, id, value: notification_value });
+    call!(gaspi_write_list_notify).observed(
+        |posted| {
+            list.event(Kind::WriteList, rank, queue, posted.is_some()).detail("notification", id)
+        },
+        |runtime| {
+            ensure!(notification_value != 0, NotificationValue, "the notification value is 0");
+            runtime.write_list(rank, list.transfers(runtime, queue)?, notification, queue)
+        },
+    )
+}
+
+/// Posts num reads, then sets a notification in the local segment_id_notification to 1, also for
+/// an empty list.
+///
+/// Returns as gaspi_write_list, or GASPI_ERR_INV_NOTIF_ID.
+#[unsafe(no_mangle)]
+pub extern "C" fn pgaspi_read_list_notify(
+    num: gaspi_number_t,
+    segment_id_local: Array<gaspi_segment_id_t>,
+    offset_local: Array<gaspi_offset_t>,
+    rank: Small<gaspi_rank_t>,
+    segment_id_remote: Array<gaspi_segment_id_t>,
+    offset_remote: Array<gaspi_offset_t>,
+    size: Array<gaspi_size_t>,
+    segment_id_notification: Small<gaspi_segment_id_t>,
+    notification_id: Small<gaspi_notification_id_t>,
+    queue: Small<gaspi_queue_id_t>,
+    _timeout_ms: gaspi_timeout_t,
+) -> gaspi_return_t {
+    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    let (rank, queue) = (rank.get(), queue.get());
+    let (segment, id) = (segment_id_notification.get(), notification_id.wide());
+    let notification = Some(Notification { segment, id, value: 1 });
+    call!(gaspi_read_list_notify).observed(
+        |posted| {
+            list.event(Kind::ReadList, rank, queue, posted.is_some()).detail("notification", id)
+        },
+        |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, notification, queue),
+    )
+}
+
+/// The parameters that make up a list, as one C caller passed them.
+#[derive(Clone, Copy)]
+pub struct List {
+    pub num: gaspi_number_t,
+    pub segment_id_local: Array<gaspi_segment_id_t>,
+    pub offset_local: Array<gaspi_offset_t>,
+    pub segment_id_remote: Array<gaspi_segment_id_t>,
+    pub offset_remote: Array<gaspi_offset_t>,
+    pub size: Array<gaspi_size_t>,
+}
+
+impl List {
+    /// The elements. A list that is too long is refused before any array is read.
+    #[inline]
+    pub fn transfers(
+        self,
+        runtime: &Runtime,
+        queue: gaspi_queue_id_t,
+    ) -> Result<impl ExactSizeIterator<Item = Transfer> + Clone + use<>> {
+        if let Err(error) = self.check(runtime.config().rw_list_elem_max) {
+            // A bad queue comes first.
+            runtime.queue_size(queue)?;
+            return Err(error);
+        }
+        // SAFETY: no array is null unless `num` is 0, and the caller gave each `num` elements.
+        Ok((0..self.num as usize).map(move |index| unsafe {
+            Transfer {
+                local_segment: self.segment_id_local.get(index),
+                local_offset: self.offset_local.get(index),
+                remote_segment: self.segment_id_remote.get(index),
+                remote_offset: self.offset_remote.get(index),
+                size: self.size.get(index),
+            }
+        }))
+    }
+
+    #[inline]
+    fn check(self, most: u32) -> Result<()> {
+        let num = self.num;
+        ensure!(num <= most, Count, "the list has {num} elements, but rw_list_elem_max is {most}");
+        if num > 0 {
+            self.segment_id_local.check("segment_id_local")?;
+            self.offset_local.check("offset_local")?;
+            self.segment_id_remote.check("segment_id_remote")?;
+            self.offset_remote.check("offset_remote")?;
+            self.size.check("size")?;
+        }
+        Ok(())
+    }
+
+    fn event(self, kind: Kind, rank: gaspi_rank_t, queue: gaspi_queue_id_t, posted: bool) -> Event {
+        let checked = if posted { self.num as usize } else { 0 };
+        // SAFETY: a list that was posted has passed `check`.
+        let sizes = (0..checked).map(|index| unsafe { self.size.get(index) });
+        Event::transfer(kind, rank, sizes.fold(0, u64::wrapping_add), queue)
+    }
+}
+
+twins! {
+    gaspi_write_list = pgaspi_write_list,
+    gaspi_read_list = pgaspi_read_list,
+    gaspi_write_list_notify = pgaspi_write_list_notify,
+    gaspi_read_list_notify = pgaspi_read_list_notify,
+}

@@ -272,20 +272,20 @@ module GASPI
       integer(gaspi_alloc_t), value :: alloc_policy
     end function
 
-    integer(gaspi_return_t) function gaspi_segment_bind(segment_id, ptr, size, &
+    integer(gaspi_return_t) function gaspi_segment_bind(segment_id, pointer, size, &
         memory_description) bind(C)
       import
       integer(gaspi_segment_id_t), value :: segment_id
-      type(c_ptr), value :: ptr
+      type(c_ptr), value :: pointer
       integer(gaspi_size_t), value :: size
       integer(gaspi_memory_description_t), value :: memory_description
     end function
 
-    integer(gaspi_return_t) function gaspi_segment_use(segment_id, ptr, size, group, timeout_ms, &
-        memory_description) bind(C)
+    integer(gaspi_return_t) function gaspi_segment_use(segment_id, pointer, size, group, &
+        timeout_ms, memory_description) bind(C)
       import
       integer(gaspi_segment_id_t), value :: segment_id
-      type(c_ptr), value :: ptr
+      type(c_ptr), value :: pointer
       integer(gaspi_size_t), value :: size
       integer(gaspi_group_t), value :: group
       integer(gaspi_timeout_t), value :: timeout_ms

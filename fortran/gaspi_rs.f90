@@ -1,4 +1,4 @@
-! The calls of GASPI_Rs.h and GASPI_Lowlevel.h, and the part of GASPI.h that GPI-2's modules lack.
+! The calls of GASPI_Rs.h and GASPI_Lowlevel.h, and the calls that GPI-2's modules lack.
 ! It gives the modules GASPI and GASPI_Ext too.
 module GASPI_Rs
   use GASPI
@@ -238,7 +238,7 @@ module GASPI_Rs
     end function
   end interface
 
-  ! The rest of GASPI.h
+  ! The rest of GASPI.h and GASPI_Ext.h
   interface
     integer(gaspi_return_t) function gaspi_queue_purge(queue, timeout_ms) bind(C)
       import
@@ -251,14 +251,14 @@ module GASPI_Rs
       integer(gaspi_atomic_value_t) :: max_value
     end function
 
-    integer(gaspi_return_t) function gaspi_passive_transfer_size_min(transfer_size_min) bind(C)
+    integer(gaspi_return_t) function gaspi_passive_transfer_size_min(size_min) bind(C)
       import
-      integer(gaspi_size_t) :: transfer_size_min
+      integer(gaspi_size_t) :: size_min
     end function
 
-    integer(gaspi_return_t) function gaspi_passive_transfer_size_max(transfer_size_max) bind(C)
+    integer(gaspi_return_t) function gaspi_passive_transfer_size_max(size_max) bind(C)
       import
-      integer(gaspi_size_t) :: transfer_size_max
+      integer(gaspi_size_t) :: size_max
     end function
 
     integer(gaspi_return_t) function gaspi_build_infrastructure(build) bind(C)
@@ -271,5 +271,33 @@ module GASPI_Rs
       integer(gaspi_return_t), value :: error_code
       type(c_ptr) :: error_message
     end function
+
+    integer(gaspi_return_t) function gaspi_error_message(error_code, error_message) bind(C)
+      import
+      integer(gaspi_return_t), value :: error_code
+      type(c_ptr) :: error_message
+    end function
+
+    integer(gaspi_return_t) function gaspi_passive_queue_purge(timeout_ms) bind(C)
+      import
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_pcontrol(argument) bind(C)
+      import
+      type(c_ptr), value :: argument
+    end function
+
+    integer(gaspi_return_t) function gaspi_statistic_counter_get_f(counter, argument, &
+        value) bind(C)
+      import
+      integer(gaspi_statistic_counter_t), value :: counter
+      integer(gaspi_int), value :: argument
+      real(gaspi_float) :: value
+    end function
+
+    subroutine gaspi_statistic_print_counters() bind(C)
+      import
+    end subroutine
   end interface
 end module GASPI_Rs

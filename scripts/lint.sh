@@ -42,5 +42,5 @@ for manifest in Cargo.toml $(other_crates); do
 done
 stage "clippy for the 1.5 ABI" clippy --lib --no-default-features --features abi-1-5
 stage shellcheck shell_scripts
-stage "generated headers" "$CARGO" run --quiet --locked --manifest-path scripts/headers/Cargo.toml -- --check
+stage "generated headers" scripts/headers/run --check
 finish

@@ -2,4 +2,6 @@
 
 mod harness;
 
+mod fortran;
+mod packaging;
 mod self_check;

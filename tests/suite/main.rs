@@ -2,6 +2,8 @@
 
 mod harness;
 
+mod failures;
 mod fortran;
 mod packaging;
+mod scale;
 mod self_check;

@@ -57,6 +57,10 @@ impl Site {
         Self { prefix, ..self }
     }
 
+    pub fn has_hosts(&self) -> bool {
+        self.hosts.is_some()
+    }
+
     pub fn hosts(&self) -> &Hosts {
         self.hosts.as_ref().expect("this layout has one node")
     }

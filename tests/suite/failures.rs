@@ -1,0 +1,202 @@
+//! Ranks that die, stop or are cut off, and the others' recovery.
+//!
+//! `CHAOS_RUNS=1000` makes the chaos test a campaign, which also holds every survivor to the
+//! promised times and so needs an idle machine. `CHAOS_SEED` is the first seed.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::harness::{Layout, Output, Program, Run, Scratch, Site, eventually};
+use crate::in_layouts;
+
+/// What a loaded machine may add to a promised time.
+fn slack() -> Duration {
+    Duration::from_secs(if variable("CHAOS_RUNS").is_some() { 0 } else { 10 })
+}
+
+fn program(name: &str) -> PathBuf {
+    let file = |name| format!("tests/programs/failures/{name}.c");
+    Program::c(file(name)).source(file("common")).source(file("workload")).build()
+}
+
+fn variable(name: &str) -> Option<u64> {
+    env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+}
+
+/// When each rank printed "EVENT RANK MICROSECONDS".
+fn times(output: &Output, event: &str) -> BTreeMap<usize, Duration> {
+    let parse = |line: &str| {
+        let (rank, time) = line.strip_prefix(event)?.strip_prefix(' ')?.split_once(' ')?;
+        Some((rank.parse().ok()?, Duration::from_micros(time.parse().ok()?)))
+    };
+    output.stdout.lines().filter_map(parse).collect()
+}
+
+#[track_caller]
+fn assert_all(output: &Output, event: &str, ranks: impl IntoIterator<Item = usize>) {
+    assert!(!output.stdout.contains("WRONG"), "{output}");
+    assert!(times(output, event).into_keys().eq(ranks), "not every rank {event}\n{output}");
+}
+
+/// Runs a job, and checks that it leaves no process and no temporary file.
+fn leaves_nothing(job: Run) -> Output {
+    let folder = Scratch::new();
+    let mut running = job.env("TMPDIR", folder.path()).dir(folder.path()).spawn();
+    let output = running.wait();
+    eventually("the job's processes to end", || running.processes().is_empty().then_some(()));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0, "files are left\n{output}");
+    output
+}
+
+/// One run of `survive.c` in which a rank dies.
+struct Death {
+    seed: u64,
+    kind: &'static str,
+    ranks: usize,
+    victim: usize,
+    phase: &'static str,
+    delay: Duration,
+}
+
+impl Death {
+    /// Gives the output, and how long the last survivor took to learn of the death.
+    fn survive(&self, site: &Site, promised: Duration) -> (Output, Duration) {
+        let job = site.job(self.ranks, program("survive")).arg(self.seed.to_string());
+        let job = job.args([self.kind, &(1 << self.victim).to_string(), self.phase]);
+        // No death may be found by a mere timeout.
+        let job = job.arg(self.delay.as_micros().to_string()).env("GASPI_RS_LINK_TIMEOUT", "600");
+        let output = leaves_nothing(job);
+        assert_all(&output, "dies", [self.victim]);
+        let death = times(&output, "dies")[&self.victim];
+        let survivors = (0..self.ranks).filter(|rank| *rank != self.victim);
+
+        let (refused, deserted) = (times(&output, "refused"), times(&output, "deserted"));
+        if !refused.is_empty() {
+            let gave_up = |rank| refused.get(&rank).or(deserted.get(&rank));
+            assert!(survivors.map(gave_up).all(|time| time >= Some(&death)), "{output}");
+            return (output, Duration::ZERO);
+        }
+        assert_all(&output, "recovered", survivors.clone());
+        // The program has dealt with the failure.
+        let output = output.assert_success();
+        let (up, learnt) = (times(&output, "up"), times(&output, "learnt"));
+        assert!(learnt.values().all(|time| *time >= death), "marked while alive\n{output}");
+        let slowest = survivors.map(|rank| learnt[&rank] - death.max(up[&rank])).max().unwrap();
+        assert!(slowest <= promised + slack(), "a survivor took {slowest:?}\n{output}");
+        (output, slowest)
+    }
+}
+
+fn promised_time(site: &Site) -> Duration {
+    Duration::from_secs(if site.has_hosts() { 2 } else { 1 })
+}
+
+fn chaos(site: &Site) {
+    let (first, runs) = (variable("CHAOS_SEED").unwrap_or(0), variable("CHAOS_RUNS").unwrap_or(6));
+    let (mut init_time, mut delays) = (Duration::from_millis(10), Vec::new());
+    for seed in first..first + runs {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let ranks = random.usize(2..=6);
+        // A death "in init" may also come just after it, while the first segments are made.
+        let (phase, span) = match seed % 3 {
+            2 => ("init", init_time.mul_f64(1.3)),
+            _ => ("work", Duration::from_millis(60)),
+        };
+        let (victim, delay) = (random.usize(..ranks), span.mul_f64(random.f64()));
+        let death = Death { seed, kind: "mixed", ranks, victim, phase, delay };
+        let (output, slowest) = death.survive(site, promised_time(site));
+        if let Some(up) = times(&output, "up").get(&victim) {
+            init_time = *up - times(&output, "began")[&victim];
+        }
+        delays.extend(Some(slowest).filter(|delay| !delay.is_zero()));
+    }
+    delays.sort();
+    let (median, worst) = (delays.get(delays.len() / 2), delays.last());
+    println!(
+        "{runs} runs, {} past init: all knew after {median:.1?}, at worst {worst:.1?}",
+        delays.len()
+    );
+}
+in_layouts!(chaos);
+
+fn a_death_inside_each_kind_of_call(site: &Site) {
+    let transfers = ["transfer", "list", "notify", "atomic", "passive"];
+    let collectives =
+        ["barrier", "allreduce", "allreduce_user", "commit", "segment_create", "segment_use"];
+    for (index, kind) in transfers.into_iter().chain(collectives).enumerate() {
+        let seed = variable("CHAOS_SEED").unwrap_or(0) + index as u64;
+        let (victim, delay) = (seed as usize % 4, Duration::from_millis(20));
+        Death { seed, kind, ranks: 4, victim, phase: "work", delay }
+            .survive(site, promised_time(site));
+    }
+}
+in_layouts!(a_death_inside_each_kind_of_call: node = Node, hosts = CondaHosts(2));
+
+fn blocked_calls_end_however_a_rank_goes(site: &Site) {
+    for (victim, how) in [(2, "kill"), (0, "exit"), (1, "proc_kill"), (3, "fork"), (2, "term")] {
+        let job = site.job(4, program("blocked")).args([&victim.to_string(), how]);
+        let output = job.env("GASPI_RS_LINK_TIMEOUT", "600").output();
+        assert_all(&output, "finished", (0..4).filter(|rank| *rank != victim));
+        output.assert_success();
+    }
+}
+in_layouts!(blocked_calls_end_however_a_rank_goes);
+
+fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
+    let seed = variable("CHAOS_SEED").unwrap_or(0);
+    let stops = variable("CHAOS_RUNS").unwrap_or(10);
+    // Rank 2 is the first of its host. Its last stop outlasts the link timeout.
+    for (sleeper, last_stop) in [("1", "0"), ("2", "2500")] {
+        let job = site.job(4, program("stopped")).env("GASPI_RS_LINK_TIMEOUT", "2");
+        let output =
+            leaves_nothing(job.args([&seed.to_string(), sleeper, &stops.to_string(), last_stop]));
+        assert_all(&output.assert_success(), "finished", 0..4);
+    }
+}
+in_layouts!(a_stopped_rank_holds_up_nobody_else_and_stays_healthy);
+
+fn both_sides_of_a_cut_link_carry_on(site: &Site) {
+    let link_timeout = Duration::from_secs(4);
+    // Ranks 4 and 5 are on the host that is cut off.
+    let job =
+        site.job(8, program("survive")).args(["1", "mixed", &0b11_0000.to_string(), "cut", "0"]);
+    let mut running = job.env("GASPI_RS_LINK_TIMEOUT", link_timeout.as_secs().to_string()).spawn();
+    running.wait_for_lines("working ", 8);
+    site.hosts().cut(2);
+    let cut = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
+    let output = running.wait();
+    assert_all(&output, "recovered", 0..8);
+    output.assert_stderr("host node2 does not answer");
+    let slowest = times(&output, "learnt").into_values().max().unwrap() - cut;
+    assert!(slowest <= link_timeout + slack(), "a rank took {slowest:?}\n{output}");
+    println!("all knew after {slowest:.1?} of {link_timeout:?}");
+}
+in_layouts!(both_sides_of_a_cut_link_carry_on: debian = Hosts(4), conda = CondaHosts(4));
+
+#[test]
+fn a_short_outage_only_delays_the_work() {
+    let Some(site) = Layout::CondaHosts(2).site() else { return };
+    let job = site.job(4, program("stopped")).args(["1", "1", "1", "1000"]);
+    let mut running = job.env("GASPI_RS_LINK_TIMEOUT", "60").spawn();
+    running.wait_for_lines("working ", 4);
+    site.hosts().cut(1);
+    std::thread::sleep(Duration::from_millis(1200));
+    site.hosts().mend(1);
+    assert_all(&running.wait().assert_success(), "finished", 0..4);
+}
+
+fn the_example_solver_recovers_with_its_spare(site: &Site) {
+    let solver = Program::c("examples/recovery.c").build();
+    let right = "0 of 256 cells differ from the serial result";
+    assert_eq!(site.job(5, &solver).succeeds().sorted_lines(), [right]);
+    for (victim, step, checkpoint) in [("2", "450", 400), ("3", "200", 100), ("1", "7", 0)] {
+        let output = site.job(5, &solver).args([victim, step]).succeeds();
+        let replaced = format!("rank 4 replaces rank {victim} from step {checkpoint}");
+        assert_eq!(output.sorted_lines(), [right, &replaced], "{output}");
+    }
+}
+in_layouts!(the_example_solver_recovers_with_its_spare: node = Node, hosts = CondaHosts(2));

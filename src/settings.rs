@@ -57,6 +57,8 @@ settings! {
 
     /// Seconds of silence after which a rank on another node counts as dead.
     LINK_TIMEOUT: Duration = "10";
+    /// Seconds that gaspi_run waits for the next host to answer before it gives up the start.
+    HOST_TIMEOUT: Duration = "10";
 
     /// Turns the statistics counters on and prints a summary at the end.
     STATS: bool = "0";

@@ -3,4 +3,5 @@
 pub mod dynlib;
 pub mod interfaces;
 pub mod thread;
+pub mod unix_socket;
 pub mod unshared;

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::link::{self, LauncherLink};
 use super::{mpi, pmi, pmix, variables};
 use crate::{Rank, Result};
 
@@ -20,6 +21,10 @@ pub trait Source: Send {
     /// The address by which this host reaches the others. Asked after the first allgather.
     fn address(&self) -> Option<IpAddr> {
         None
+    }
+
+    fn link(&self) -> LauncherLink {
+        LauncherLink::default()
     }
 }
 
@@ -47,6 +52,9 @@ pub fn find(sn_port: u32) -> Result<Found> {
         Some(world) if world.size() > 1 => return Ok(Found::Polled(world)),
         world => world.is_some(),
     };
+    if let Some(source) = link::find()? {
+        return Ok(Found::Blocking(source));
+    }
     if let Some(source) = variables::find(sn_port)? {
         return Ok(Found::Blocking(source));
     }

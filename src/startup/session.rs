@@ -1,0 +1,149 @@
+//! What the ranks do together while they start, whatever launched them.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+
+use super::link::LauncherLink;
+use super::node::{self, Counter};
+use super::rounds::{self, Rounds};
+use super::{hosts, token};
+use crate::error::error;
+use crate::wire::{Wire, wire_struct};
+use crate::{Error, ErrorKind, Rank, Result};
+
+/// This rank's place in its job.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub rank: Rank,
+    /// The node of every rank. Nodes are numbered from 0 in the order of their lowest ranks, and
+    /// the ranks of one node can pass descriptors to each other.
+    pub node_of: Vec<u16>,
+    /// The name of every node, for messages.
+    pub node_names: Vec<String>,
+    /// Random, and known only to the ranks of this job and this init.
+    pub secret: [u8; 32],
+    /// The address by which this node reached the others during start-up, if it used one.
+    pub address: Option<IpAddr>,
+}
+
+wire_struct! {
+    /// A rank's first card.
+    struct Introduction {
+        node: String,
+        host: String,
+        /// Names the socket on which the rank hands out descriptors if it is its node's lowest.
+        counter: u128,
+        /// Only rank 0 gives one.
+        secret: Vec<u128>,
+    }
+}
+
+/// One start-up in progress. Its calls block, and fail once a rank has gone that they need.
+pub struct Session {
+    rounds: Rounds,
+    placement: Placement,
+    sharing: Sharing,
+}
+
+enum Sharing {
+    Alone,
+    Giver(Counter),
+    Taker { giver: usize, counter: u128, taken: u32 },
+}
+
+/// Runs `join` on every rank, and succeeds only if it did on all of them.
+pub(super) fn run<T>(
+    mut rounds: Rounds,
+    join: impl FnOnce(&mut Session) -> Result<T>,
+) -> Result<T> {
+    let mut session = match Session::meet(&mut rounds) {
+        Ok((placement, sharing)) => Session { rounds, placement, sharing },
+        Err(error) => return rounds.close(Err(error)),
+    };
+    let outcome = join(&mut session);
+    // The counter serves until the last round has shown that all have been there, but after a
+    // failure it closes first, since ranks that wait at it would never reach that round.
+    if outcome.is_err() {
+        session.sharing = Sharing::Alone;
+    }
+    session.rounds.close(outcome)
+}
+
+impl Session {
+    fn meet(rounds: &mut Rounds) -> Result<(Placement, Sharing)> {
+        let rank = rounds.source.rank();
+        // It must listen before the others learn of it, so before it knows whether they need it.
+        let counter = (rounds.source.size() > 1).then(Counter::open).transpose()?;
+        let own = Introduction {
+            node: node::identity(),
+            host: hosts::own_name(),
+            counter: counter.as_ref().map_or(0, Counter::id),
+            secret: if rank == 0 { vec![token::random()?, token::random()?] } else { Vec::new() },
+        };
+        let cards = rounds.allgather(&own.to_bytes())?;
+        let decode = |(rank, card): (usize, &Vec<u8>)| {
+            Introduction::from_bytes(card).ok_or_else(|| rounds::malformed(rank))
+        };
+        let all: Vec<_> = cards.iter().enumerate().map(decode).collect::<Result<_>>()?;
+
+        let secret: Vec<u8> = all[0].secret.iter().flat_map(|half| half.to_le_bytes()).collect();
+        let secret = secret.try_into().map_err(|_| rounds::malformed(0))?;
+        let (node_of, node_names) = number_nodes(&all);
+        let mut neighbours = (0..all.len()).filter(|other| all[*other].node == own.node);
+        let sharing = match (neighbours.next(), neighbours.next(), counter) {
+            (Some(giver), Some(_), Some(counter)) if giver == rank.into() => {
+                Sharing::Giver(counter)
+            }
+            (Some(giver), Some(_), _) => {
+                Sharing::Taker { giver, counter: all[giver].counter, taken: 0 }
+            }
+            _ => Sharing::Alone,
+        };
+        let address = rounds.source.address();
+        Ok((Placement { rank, node_of, node_names, secret, address }, sharing))
+    }
+
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    /// Collective: every rank's `card`, by rank.
+    pub fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.rounds.allgather(card)
+    }
+
+    /// Collective on the node: its lowest rank passes up to 16 `files`, the others pass none, and
+    /// all get them back in order. The lowest rank does not wait for the others.
+    pub fn share_with_node(&mut self, files: Vec<OwnedFd>) -> Result<Vec<OwnedFd>> {
+        let secret = &self.placement.secret;
+        match &mut self.sharing {
+            Sharing::Alone => Ok(files),
+            Sharing::Giver(counter) => counter.offer(&files, secret).map(|()| files),
+            Sharing::Taker { giver, counter, taken } => {
+                *taken += 1;
+                let doing = format_args!("getting descriptors from rank {giver}");
+                let files = node::collect(*counter, *taken - 1, secret)
+                    .map_err(|error| Error::os(ErrorKind::Control, doing, error))?;
+                self.rounds.stranded = files.is_none();
+                files.ok_or_else(|| error!(General, "rank {giver} has gone during start-up"))
+            }
+        }
+    }
+
+    /// The line to `gaspi_run`, which outlasts the start-up. It does nothing under other launchers.
+    pub fn launcher(&mut self) -> LauncherLink {
+        self.rounds.source.link()
+    }
+}
+
+fn number_nodes(all: &[Introduction]) -> (Vec<u16>, Vec<String>) {
+    let (mut numbers, mut names) = (HashMap::new(), Vec::new());
+    let node_of = all.iter().map(|rank| {
+        *numbers.entry(&rank.node).or_insert_with(|| {
+            names.push(rank.host.clone());
+            (names.len() - 1) as u16
+        })
+    });
+    (node_of.collect(), names)
+}

@@ -1,0 +1,160 @@
+//! One rank on this host: the process that the agent started, and the one that calls GASPI. They
+//! differ when the program is a wrapper.
+
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use super::uplink::Uplink;
+use crate::Rank;
+use crate::control::board;
+use crate::startup::protocol::{CARD_BYTES_MAX, FromRank, HELLO_BYTES_MAX};
+use crate::tools::messages::{Ending, Report, View, Wait};
+use crate::tools::processes::Process;
+
+/// How long a program that a wrapper has left in the background has to begin its init.
+const BACKGROUND_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Member {
+    pub rank: Rank,
+    /// The process that was started, until it is reaped.
+    pub child: Option<i32>,
+    /// The process that last began an init, until it is reaped.
+    caller: Option<i32>,
+    pub connection: Option<Connection>,
+    attempt: u32,
+    awaits_answer: bool,
+    /// How the child ended, or the caller if it outlived a child that succeeded.
+    ending: Option<Ending>,
+    /// Until when an ended child may still turn out to have left the rank behind.
+    pub doubt_until: Option<Instant>,
+    pub has_ended: bool,
+}
+
+impl Member {
+    pub fn new(rank: Rank, child: i32) -> Self {
+        Self {
+            rank,
+            child: Some(child),
+            caller: None,
+            connection: None,
+            attempt: 0,
+            awaits_answer: false,
+            ending: None,
+            doubt_until: None,
+            has_ended: false,
+        }
+    }
+
+    /// The process that a user would call this rank.
+    pub fn pid(&self) -> Option<i32> {
+        self.running_caller().or(self.child)
+    }
+
+    fn running_caller(&self) -> Option<i32> {
+        self.caller.filter(|pid| Process::find(*pid).is_some_and(|caller| !caller.has_ended()))
+    }
+
+    pub fn join(&mut self, connection: Connection, uplink: &mut Uplink) {
+        self.serve(uplink);
+        let rank = self.rank;
+        if self.has_ended {
+            return connection.refuse(format!("gaspi_run has seen rank {rank} end already"));
+        }
+        if self.connection.is_some()
+            && let Some(holder) = self.running_caller().filter(|pid| *pid != connection.pid)
+        {
+            return connection.refuse(format!("process {holder} is rank {rank} already"));
+        }
+        self.part(false, uplink);
+        self.attempt += 1;
+        (self.caller, self.doubt_until) = (Some(connection.pid), None);
+        self.connection = Some(connection);
+        uplink.send(&Report::Joined { rank, attempt: self.attempt });
+        self.serve(uplink);
+    }
+
+    /// Handles all that the rank has sent, and sends what it can take.
+    pub fn serve(&mut self, uplink: &mut Uplink) {
+        while let Some(connection) = &mut self.connection {
+            match connection.receive(CARD_BYTES_MAX + HELLO_BYTES_MAX) {
+                Ok(None) => return connection.flush(),
+                Ok(Some(FromRank::Card { card })) if !self.awaits_answer => {
+                    self.awaits_answer = true;
+                    uplink.send(&Report::Card { rank: self.rank, card });
+                }
+                Ok(Some(FromRank::Board)) => {}
+                Ok(Some(FromRank::FailureHandled { rank })) => {
+                    uplink.send(&Report::FailureHandled { rank });
+                }
+                Ok(Some(FromRank::Goodbye)) => self.part(true, uplink),
+                Ok(Some(_)) | Err(_) => self.part(false, uplink),
+            }
+        }
+    }
+
+    fn part(&mut self, orderly: bool, uplink: &mut Uplink) {
+        self.awaits_answer = false;
+        if self.connection.take().is_some() {
+            uplink.send(&Report::Parted { rank: self.rank, orderly });
+        }
+    }
+
+    pub fn answer(&mut self, attempt: u32, frame: &Rc<[u8]>) {
+        if let Some(connection) = &mut self.connection
+            && self.awaits_answer
+            && self.attempt == attempt
+        {
+            self.awaits_answer = false;
+            connection.outbox.push(Rc::clone(frame));
+            connection.flush();
+        }
+    }
+
+    /// Takes note of a reaped process, if it is one of this rank's.
+    pub fn reaped(&mut self, pid: i32, ending: Ending, uplink: &mut Uplink) {
+        if self.caller == Some(pid) {
+            // A process that it forked may hold the connection open.
+            self.serve(uplink);
+            self.part(false, uplink);
+            self.caller = None;
+            if self.ending == Some(Ending::SUCCESS) {
+                self.ending = Some(ending);
+            }
+        }
+        if self.child == Some(pid) {
+            (self.child, self.ending) = (None, Some(ending));
+            if self.attempt == 0 && ending == Ending::SUCCESS {
+                self.doubt_until = Some(Instant::now() + BACKGROUND_PATIENCE);
+            }
+        }
+    }
+
+    /// How the rank ended, the first time that this is certain.
+    pub fn conclude(&mut self, uplink: &mut Uplink) -> Option<Ending> {
+        let ending = self.ending.filter(|_| !self.has_ended && self.doubt_until.is_none())?;
+        // A caller that has ended counts until it is reaped, since that gives its status.
+        if ending == Ending::SUCCESS && self.caller.and_then(Process::find).is_some() {
+            return None;
+        }
+        self.serve(uplink);
+        self.part(false, uplink);
+        self.has_ended = true;
+        Some(ending)
+    }
+
+    pub fn view(&self) -> Option<View> {
+        let pid = self.pid()?;
+        let board = self.connection.as_ref().and_then(|connection| connection.board.as_ref());
+        let notices = board.map(|board| board::read(board.as_fd())).unwrap_or_default();
+        let waits = notices.into_iter().map(|notice| Wait {
+            thread: notice.thread,
+            milliseconds: notice.waited.as_millis() as u64,
+            text: notice.text,
+        });
+        let stopped = Process::find(pid).is_some_and(Process::is_stopped);
+        let has_board = board.is_some();
+        Some(View { rank: self.rank, pid, stopped, has_board, waits: waits.collect() })
+    }
+}

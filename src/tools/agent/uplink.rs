@@ -1,0 +1,113 @@
+//! The agent's connection to the launcher.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::outbox::Outbox;
+use crate::startup::frame::{self, Decoder, LENGTH_MAX};
+use crate::tools::messages::{self, Order, Report};
+
+/// With this much unsent, the ranks' output is left in their pipes, which holds them back.
+const BACKLOG_MAX: usize = 1 << 20;
+
+pub struct Uplink {
+    input: File,
+    output: File,
+    decoder: Decoder,
+    outbox: Outbox,
+}
+
+impl Uplink {
+    /// Talks over an inherited socket, or else over stdin and stdout.
+    pub fn open(socket: Option<RawFd>) -> io::Result<Self> {
+        let (input, output) = match socket {
+            Some(socket) => {
+                // SAFETY: `fcntl` only tests the number. If it is open, it was inherited for this
+                // purpose, and the options let no standard stream through.
+                let socket = unsafe {
+                    if libc::fcntl(socket, libc::F_SETFD, libc::FD_CLOEXEC) == -1 {
+                        return Err(io::Error::last_os_error());
+                    }
+                    UnixStream::from_raw_fd(socket)
+                };
+                (OwnedFd::from(socket.try_clone()?), OwnedFd::from(socket))
+            }
+            None => (
+                io::stdin().as_fd().try_clone_to_owned()?,
+                io::stdout().as_fd().try_clone_to_owned()?,
+            ),
+        };
+        rustix::io::ioctl_fionbio(&input, true)?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let mut outbox = Outbox::default();
+        outbox.push(format!("\n{}", messages::greeting()).into_bytes());
+        Ok(Self { input: input.into(), output: output.into(), decoder: Decoder::default(), outbox })
+    }
+
+    pub fn send(&mut self, report: &Report) {
+        self.outbox.push(frame::encode(report));
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.outbox.len() > BACKLOG_MAX
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.outbox.flush(&self.output)
+    }
+
+    /// What to wait for before the next `receive` and `flush`.
+    pub fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let writable = (!self.outbox.is_empty()).then(|| PollFd::new(&self.output, PollFlags::OUT));
+        [PollFd::new(&self.input, PollFlags::IN)].into_iter().chain(writable)
+    }
+
+    /// The next order if one has arrived, or an error if the launcher has gone.
+    pub fn receive(&mut self) -> io::Result<Option<Order>> {
+        let mut buffer = [0; 16 << 10];
+        loop {
+            if let Some(order) = self.decoder.next(LENGTH_MAX)? {
+                return Ok(Some(order));
+            }
+            match self.input.read(&mut buffer) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(length) => self.decoder.push(&buffer[..length]),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Waits for the next order.
+    pub fn await_order(&mut self) -> io::Result<Order> {
+        loop {
+            self.flush()?;
+            if let Some(order) = self.receive()? {
+                return Ok(order);
+            }
+            self.wait()?;
+        }
+    }
+
+    /// Sends all that is left, unless the launcher goes.
+    pub fn close(mut self) -> io::Result<()> {
+        self.send(&Report::Done);
+        self.flush()?;
+        while !self.outbox.is_empty() {
+            self.wait()?;
+            while self.receive()?.is_some() {}
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        let mut watched: Vec<_> = self.watched().collect();
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! What `gaspi_run` and its agents say to each other.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use crate::Rank;
+use crate::startup::frame::Blob;
+use crate::startup::protocol::{REVISION, ToRank, VERSION};
+use crate::wire::{Wire, wire_enum, wire_struct};
+
+/// Begins the line that ends whatever a login shell prints. Frames follow that line.
+pub const GREETING_START: &str = "gaspi-rs agent ";
+
+pub fn greeting() -> String {
+    format!("{GREETING_START}{VERSION}/{REVISION}\n")
+}
+
+impl Wire for OsString {
+    fn put(&self, out: &mut Vec<u8>) {
+        Blob(self.as_bytes().to_vec()).put(out);
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Blob::take(input).map(|bytes| Self::from_vec(bytes.0))
+    }
+}
+
+wire_struct! {
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Variable {
+        pub name: OsString,
+        pub value: OsString,
+    }
+}
+
+wire_struct! {
+    /// One host's part of a job.
+    #[derive(Clone, Debug, Default, PartialEq)]
+    pub struct Plan {
+        /// The host's name in the machine file. `None` if the job has no other host.
+        pub host: Option<String>,
+        pub ranks: Vec<Rank>,
+        pub size: Rank,
+        pub program: OsString,
+        /// Rank 0's program, if it has its own.
+        pub first_program: Option<OsString>,
+        pub arguments: Vec<OsString>,
+        /// `None` keeps the agent's.
+        pub directory: Option<OsString>,
+        /// Laid over the agent's environment.
+        pub environment: Vec<Variable>,
+        /// The text for `GASPI_MFILE`, where the user gave no file.
+        pub machines: Option<String>,
+        /// Output goes through the launcher, not straight to the streams of the agent.
+        pub relay_output: bool,
+        pub relay_input: bool,
+        pub bind_to_cores: bool,
+        pub debug: bool,
+    }
+}
+
+wire_enum! {
+    #[derive(Debug, PartialEq)]
+    pub enum Order {
+        /// Check that the plan can work, and start nothing yet.
+        0 => Prepare { plan: Plan },
+        1 => Launch,
+        /// For the ranks that wait in their init number `attempt`.
+        2 => Answer { attempt: u32, answer: ToRank },
+        /// For rank 0. Empty at the end of the input.
+        3 => Input { bytes: Blob },
+        4 => Survey,
+        /// Pass a signal to the ranks.
+        5 => Signal { signal: i32 },
+        /// Send every process `signal`, if any, and kill those that then stay.
+        6 => End { signal: Option<i32> },
+        /// Every rank of the job has ended.
+        7 => Finish,
+    }
+}
+
+wire_enum! {
+    #[derive(Debug, PartialEq)]
+    pub enum Report {
+        0 => Ready,
+        /// The host cannot run its ranks.
+        1 => Fatal { reason: String },
+        /// The rank has begun an init. They are counted from 1.
+        2 => Joined { rank: Rank, attempt: u32 },
+        3 => Card { rank: Rank, card: Blob },
+        /// The rank's init has failed or it has terminated, or else it has died.
+        4 => Parted { rank: Rank, orderly: bool },
+        5 => FailureHandled { rank: Rank },
+        6 => Ended { rank: Rank, ending: Ending },
+        7 => Output { rank: Rank, stream: Stream, bytes: Blob },
+        8 => InputTaken,
+        9 => Survey { views: Vec<View> },
+        10 => Heartbeat,
+        /// Nothing of the job is left on the host.
+        11 => Done,
+    }
+}
+
+wire_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Stream {
+        0 => Out,
+        1 => Error,
+    }
+}
+
+wire_enum! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Ending {
+        0 => Exited { status: i32 },
+        1 => Killed { signal: i32 },
+        2 => Lost,
+    }
+}
+
+impl Ending {
+    pub const SUCCESS: Self = Self::Exited { status: 0 };
+}
+
+impl From<std::process::ExitStatus> for Ending {
+    fn from(status: std::process::ExitStatus) -> Self {
+        use std::os::unix::process::ExitStatusExt;
+        match (status.code(), status.signal()) {
+            (Some(status), _) => Self::Exited { status },
+            (None, Some(signal)) => Self::Killed { signal },
+            (None, None) => Self::Lost,
+        }
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Exited { status } => write!(f, "exited with status {status}"),
+            Self::Killed { signal } => write!(f, "was killed by {}", super::signals::name(signal)),
+            Self::Lost => f.write_str("was lost with its host"),
+        }
+    }
+}
+
+wire_struct! {
+    /// A running rank, as its agent sees it.
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct View {
+        pub rank: Rank,
+        pub pid: i32,
+        pub stopped: bool,
+        /// It has handed over its board, as init does.
+        pub has_board: bool,
+        pub waits: Vec<Wait>,
+    }
+}
+
+wire_struct! {
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Wait {
+        pub thread: u32,
+        pub milliseconds: u64,
+        pub text: String,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn what_decodes_encodes_the_same(
+            tag in 0..13u8,
+            rest in prop::collection::vec(prop_oneof![4 => Just(0), 2 => 0..3u8, 1 => any::<u8>()], 0..40),
+        ) {
+            for length in 0..=rest.len() {
+                let bytes = [&[tag], &rest[..length]].concat();
+                let order = Order::from_bytes(&bytes).map(|message| message.to_bytes());
+                let report = Report::from_bytes(&bytes).map(|message| message.to_bytes());
+                prop_assert!(order.iter().chain(&report).all(|again| *again == bytes));
+            }
+        }
+
+        #[test]
+        fn any_arguments_survive(arguments: Vec<Vec<u8>>) {
+            let arguments = arguments.into_iter().map(OsString::from_vec).collect();
+            let order = Order::Prepare { plan: Plan { arguments, ..Plan::default() } };
+            prop_assert_eq!(Order::from_bytes(&order.to_bytes()), Some(order));
+        }
+    }
+}

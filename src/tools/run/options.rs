@@ -1,0 +1,94 @@
+//! The command line of `gaspi_run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use crate::settings::Value;
+use crate::tools::remote_shell::RemoteShell;
+use crate::{Rank, Result};
+
+pub struct Options {
+    pub machine_file: Option<PathBuf>,
+    pub ranks: Option<usize>,
+    pub numa: bool,
+    pub first_program: Option<OsString>,
+    pub debug: bool,
+    pub remote_shell: RemoteShell,
+    pub tag_output: bool,
+    pub timeout: Option<Duration>,
+    pub bind_to_cores: bool,
+    pub fail_fast: bool,
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+}
+
+pub fn command() -> Command {
+    let flag = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
+    let option = |name: &'static str, value| Arg::new(name).long(name).value_name(value);
+    let seconds = |text: &str| {
+        let time = Duration::parse(text).filter(|time| time.as_secs() <= u32::MAX.into());
+        time.ok_or_else(|| format!("expected {}", Duration::EXPECTED))
+    };
+    Command::new("gaspi_run")
+        .about("Runs a GASPI program on several ranks")
+        .override_usage("gaspi_run [OPTIONS] PROGRAM [ARGUMENTS]...")
+        .args([
+            option("nodes", "N")
+                .short('n')
+                .value_parser(value_parser!(Rank).range(1..))
+                .help("Start N ranks: the first N of the machine file, or N on this host"),
+            option("machinefile", "FILE")
+                .short('m')
+                .value_parser(value_parser!(PathBuf))
+                .help("The host of each rank: lines of HOST, HOST:COUNT or HOST slots=COUNT"),
+            option("binary", "FILE")
+                .short('b')
+                .value_parser(value_parser!(OsString))
+                .help("Another program for rank 0"),
+            flag("NUMA").short('N').help("Pin each host's rank number i to its NUMA node i"),
+            flag("debug").short('d').help("Run rank 0, which must be on this host, under gdb"),
+            flag("ping").short('p').help("Check first that the hosts answer (always done)"),
+            RemoteShell::option(),
+            flag("tag-output").help("Begin each line of output with its rank"),
+            option("timeout", "SECONDS")
+                .value_parser(seconds)
+                .help("After this time, show what each rank waits for and end the job"),
+            option("bind", "core|none")
+                .value_parser(["core", "none"])
+                .hide_possible_values(true)
+                .help("Give each rank a core of its own, in turn [default: none]"),
+            flag("fail-fast").help("End the job when any rank fails, not only rank 0"),
+            flag("agent").hide(true),
+            option("agent-socket", "FD").value_parser(value_parser!(i32).range(3..)).hide(true),
+            Arg::new("command")
+                .value_name("PROGRAM")
+                .value_parser(value_parser!(OsString))
+                .num_args(1..)
+                .trailing_var_arg(true)
+                .required_unless_present("agent")
+                .help("The program, and the arguments that every rank gets"),
+        ])
+}
+
+impl Options {
+    pub fn new(matches: &ArgMatches) -> Result<Self> {
+        let mut words = matches.get_many::<OsString>("command").into_iter().flatten().cloned();
+        Ok(Self {
+            machine_file: matches.get_one("machinefile").cloned(),
+            ranks: matches.get_one::<Rank>("nodes").copied().map(usize::from),
+            numa: matches.get_flag("NUMA"),
+            first_program: matches.get_one("binary").cloned(),
+            debug: matches.get_flag("debug"),
+            remote_shell: RemoteShell::from_option(matches)?,
+            tag_output: matches.get_flag("tag-output"),
+            timeout: matches.get_one("timeout").copied(),
+            bind_to_cores: matches.get_one::<String>("bind").is_some_and(|bind| bind == "core"),
+            fail_fast: matches.get_flag("fail-fast"),
+            program: words.next().unwrap_or_default(),
+            arguments: words.collect(),
+        })
+    }
+}

@@ -217,7 +217,11 @@ impl<'a> Supervisor<'a> {
         rustix::io::retry_on_intr(|| poll(&mut watched, Some(&patience)))?;
         let is_ready = |place: usize| !watched[place].revents().is_empty();
         let ready = |places: Vec<(usize, usize)>| {
-            places.into_iter().filter(|(_, place)| is_ready(*place)).map(|(index, _)| index).collect()
+            places
+                .into_iter()
+                .filter(|(_, place)| is_ready(*place))
+                .map(|(index, _)| index)
+                .collect()
         };
         Ok(Readiness {
             door: (0..door).any(is_ready),

@@ -19,10 +19,18 @@ const LAST_RESORT: Duration = Duration::from_secs(15);
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
 
 pub enum Event {
-    Greeted { host: usize },
-    Report { host: usize, report: Report },
+    Greeted {
+        host: usize,
+    },
+    Report {
+        host: usize,
+        report: Report,
+    },
     /// The host's last event. It has no `trouble` if its agent finished its work.
-    Closed { host: usize, trouble: Option<String> },
+    Closed {
+        host: usize,
+        trouble: Option<String>,
+    },
     OutputFailed(io::Error),
     Input(Vec<u8>),
     Interrupted(Received),

@@ -53,7 +53,8 @@ pub struct Host {
 
 impl Host {
     pub fn connect(index: usize, name: String, route: Route, context: &Context) -> Result<Self> {
-        let (is_local, is_queued) = (matches!(route, Route::Local), matches!(route, Route::Slurm(_)));
+        let (is_local, is_queued) =
+            (matches!(route, Route::Local), matches!(route, Route::Slurm(_)));
         let (carrier, started) = match route {
             Route::Local => {
                 let path = remote_shell::own_path()?;

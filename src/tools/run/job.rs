@@ -160,7 +160,8 @@ impl Job {
     }
 
     fn take_report(&mut self, host: usize, report: Report) {
-        let is_its = |rank: Rank| self.roster.get(usize::from(rank)).is_some_and(|e| e.host == host);
+        let is_its =
+            |rank: Rank| self.roster.get(usize::from(rank)).is_some_and(|e| e.host == host);
         match report {
             Report::Ready => self.host_ready(host),
             Report::Fatal { reason } => {
@@ -244,7 +245,10 @@ impl Job {
 
     fn running_ranks(&self, chosen: impl Fn(&Entry) -> bool) -> Vec<Rank> {
         let ranks = self.roster.iter().zip(0..);
-        ranks.filter(|(entry, _)| entry.ending.is_none() && chosen(entry)).map(|(_, rank)| rank).collect()
+        ranks
+            .filter(|(entry, _)| entry.ending.is_none() && chosen(entry))
+            .map(|(_, rank)| rank)
+            .collect()
     }
 
     fn rank_ended(&mut self, rank: Rank, ending: Ending) {
@@ -377,7 +381,10 @@ impl Job {
                     let time = self.rules.timeout.unwrap_or_default().as_secs_f64();
                     let table = table.trim_end();
                     let abort = Abort { status: TIMEOUT_STATUS, ..Abort::QUIET };
-                    self.abort(abort, format_args!("timeout after {time} s; ending the job\n{table}"));
+                    self.abort(
+                        abort,
+                        format_args!("timeout after {time} s; ending the job\n{table}"),
+                    );
                 }
                 Purpose::Suspicion if is_stuck => self.say(format_args!(
                     "a rank has died, and a survivor has been blocked for {} s\n{}",

@@ -54,6 +54,8 @@ settings! {
 
     /// The secret that ranks started from GPI-2's variables alone use to recognise each other.
     SECRET: Option<String> = "";
+    /// The libpmix to use under a PMIx launcher. Unset, it is the launcher's own or the system's.
+    PMIX_LIBRARY: Option<PathBuf> = "";
 
     /// Seconds of silence after which a rank on another node counts as dead.
     LINK_TIMEOUT: Duration = "10";

@@ -1,6 +1,6 @@
 //! Libraries that are loaded at run time and never unloaded.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::NonNull;
 
 /// A loaded library.
@@ -39,8 +39,31 @@ impl Library {
         NonNull::new(unsafe { libc::dlsym(self.0, name.as_ptr()) })
     }
 
+    /// A function, or else its name.
+    ///
+    /// # Safety
+    /// `F` is a function pointer of the symbol's true type.
+    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Result<F, &CStr> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
+        // SAFETY: the sizes are equal, and the caller vouches for the type.
+        self.symbol(name).map(|address| unsafe { std::mem::transmute_copy(&address) }).ok_or(name)
+    }
+
     pub fn versioned_symbol(self, name: &CStr, version: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: the handle is open and both strings end in NUL.
         NonNull::new(unsafe { libc::dlvsym(self.0, name.as_ptr(), version.as_ptr()) })
     }
+}
+
+/// The path of every shared object in the process, in any scope.
+pub fn loaded_paths() -> Vec<CString> {
+    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object whose name is a C string, and the vector below.
+        unsafe { (*to.cast::<Vec<CString>>()).push(CStr::from_ptr((*object).dlpi_name).into()) };
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    // SAFETY: `add` gets the vector that it expects, and only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
+    paths
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
@@ -39,10 +39,10 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn of(stream: &UnixStream) -> io::Result<Self> {
+    pub fn of(stream: impl AsFd) -> io::Result<Self> {
         let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
         let mut size = size_of_val(&peer) as libc::socklen_t;
-        let (socket, place) = (stream.as_raw_fd(), (&raw mut peer).cast());
+        let (socket, place) = (stream.as_fd().as_raw_fd(), (&raw mut peer).cast());
         // SAFETY: `place` points to `size` writable bytes.
         match unsafe {
             libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)

@@ -1,11 +1,15 @@
 //! Host names: their addresses, and whether they mean this host.
 
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::os;
+use crate::error::error;
+use crate::{Result, os};
+
+/// The address that [`locate`] gives this host.
+pub const HERE: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// How long a silent name server may hold up the question "is this host me?".
 const LOCAL_PATIENCE: Duration = Duration::from_secs(2);
@@ -21,20 +25,42 @@ pub fn own_name() -> String {
 /// For each name or address, whether it means this host. A name that does not resolve in time does
 /// only if it is the host's own.
 pub fn which_are_local(names: &[String]) -> Vec<bool> {
-    let own = own_name();
-    let mut local: Vec<bool> = names.iter().map(|name| is_own_name(name, &own)).collect();
-    let unsure: Vec<String> =
-        names.iter().zip(&local).filter(|(_, own)| !**own).map(|(name, _)| name.clone()).collect();
-    let interfaces = os::interfaces::addresses();
+    let is_here = |addresses: Result<Vec<IpAddr>>| addresses.is_ok_and(|all| all == [HERE]);
+    locate_within(names, LOCAL_PATIENCE).into_iter().map(is_here).collect()
+}
+
+/// For each name or address, within a few seconds, one or more addresses to reach it by. This host
+/// has [`HERE`] alone, even if its name does not resolve.
+pub fn locate(names: &[String]) -> Vec<Result<Vec<IpAddr>>> {
+    locate_within(names, NEEDED_PATIENCE)
+}
+
+/// The address from which this host would reach another, if the name resolves. Nothing is sent.
+pub fn address_towards(name: &str) -> Option<IpAddr> {
+    let from = |address: IpAddr| {
+        let any = if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
+        let socket = UdpSocket::bind(any).ok()?;
+        socket.connect((address, 1)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+    };
+    let addresses = locate_within(&[name.to_owned()], LOCAL_PATIENCE).remove(0).ok()?;
+    addresses.into_iter().filter_map(from).find(|own| !own.is_loopback())
+}
+
+fn locate_within(names: &[String], patience: Duration) -> Vec<Result<Vec<IpAddr>>> {
+    let (own, interfaces) = (own_name(), os::interfaces::addresses());
     let is_here = |address: &IpAddr| {
         let address = address.to_canonical();
         address.is_loopback() || address.is_unspecified() || interfaces.contains(&address)
     };
-    let answers = resolve_all(&unsure, LOCAL_PATIENCE);
-    for (local, answer) in local.iter_mut().filter(|own| !**own).zip(answers) {
-        *local = answer.is_ok_and(|addresses| addresses.iter().any(is_here));
-    }
-    local
+    let ask = |name: &String| if is_own_name(name, &own) { HERE.to_string() } else { name.clone() };
+    let answers = resolve_all(&names.iter().map(ask).collect::<Vec<_>>(), patience);
+    let judge = |(name, answer): (_, io::Result<Vec<IpAddr>>)| match answer {
+        Ok(addresses) if addresses.iter().any(is_here) => Ok(vec![HERE]),
+        Ok(addresses) if addresses.is_empty() => Err(error!(Environment, "{name} has no address")),
+        Ok(addresses) => Ok(addresses),
+        Err(cause) => Err(error!(Environment, "the host name {name} does not resolve: {cause}")),
+    };
+    names.iter().zip(answers).map(judge).collect()
 }
 
 fn is_own_name(name: &str, own: &str) -> bool {

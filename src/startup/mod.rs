@@ -1,5 +1,6 @@
 //! Start-up: who am I, and where are the others.
 
+mod environment;
 pub mod frame;
 pub mod hostlist;
 pub mod hosts;
@@ -14,6 +15,7 @@ mod rounds;
 mod session;
 pub mod slurm;
 mod source;
+mod star;
 mod start;
 pub mod token;
 mod variables;

@@ -1,8 +1,216 @@
-//! Start-up under a PMI launcher.
+//! Start-up under a PMI launcher, such as MPICH's `mpiexec` or `srun --mpi=pmi2`.
+//!
+//! PMI-2 servers also speak version 1 of the wire protocol, which has all that we need.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::TcpStream;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::source::Source;
-use crate::Result;
+use super::star::send_all;
+use super::{environment, mpi};
+use crate::error::ensure;
+use crate::wire::Wire;
+use crate::{Error, ErrorKind, Rank, Result};
+
+/// The bytes of a card in one value. In hexadecimal, the command fits the 1024 that servers read.
+const PIECE_MAX: usize = 320;
+const REPLY_MAX: u64 = 4096;
+
+/// A launcher gives each process one connection, so it lasts until the process exits.
+static CLIENT: Mutex<Option<Client>> = Mutex::new(None);
+
+fn client() -> MutexGuard<'static, Option<Client>> {
+    CLIENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub fn find() -> Result<Option<Box<dyn Source>>> {
-    Ok(None)
+    let mut client = client();
+    if client.is_none() {
+        *client = Client::connect()?;
+        if client.is_some() {
+            // SAFETY: the C library runs or forgets the handler before it unloads this code.
+            unsafe { libc::atexit(finalize) };
+        }
+    }
+    Ok(client.as_ref().map(|client| Box::new(Pmi { rank: client.rank, size: client.size }) as _))
+}
+
+/// A launcher ends the job when a process exits without saying this.
+extern "C" fn finalize() {
+    // While it is locked, other ranks wait for this one, and the job should indeed end.
+    let Ok(mut client) = CLIENT.try_lock() else { return };
+    if let Some(mut client) = client.take_if(|client| client.process == std::process::id()) {
+        // An MPI that shares the connection may have closed it already.
+        let _ = client.ask("finalize", "finalize_ack");
+    }
+}
+
+struct Pmi {
+    rank: Rank,
+    size: Rank,
+}
+
+impl Source for Pmi {
+    fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    fn size(&self) -> Rank {
+        self.size
+    }
+
+    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut client = client();
+        let cards = client.as_mut().ok_or(io::Error::other("the process is exiting"));
+        cards.and_then(|client| client.allgather(card)).map_err(|error| {
+            Error::os(ErrorKind::Environment, "exchanging data through the launcher's PMI", error)
+        })
+    }
+}
+
+struct Client {
+    socket: BufReader<File>,
+    process: u32,
+    rank: Rank,
+    size: Rank,
+    store: String,
+    piece_size: usize,
+    /// A key can be put only once, so each allgather has its own.
+    round: u64,
+}
+
+impl Client {
+    fn connect() -> Result<Option<Self>> {
+        let named = |name| Some((name, environment::text(name)?));
+        let Some((name, value)) = named("PMI_FD").or_else(|| named("PMI_PORT")) else {
+            return Ok(None);
+        };
+        ensure!(
+            !mpi::is_finalized(),
+            Environment,
+            "MPI_Finalize has closed the connection to the launcher; call gaspi_proc_init before it"
+        );
+        let failed = |error| {
+            let doing = format_args!("reaching the launcher through {name}={value}");
+            Error::os(ErrorKind::Environment, doing, error)
+        };
+        let mut client;
+        if name == "PMI_FD" {
+            let socket = inherited_socket(environment::number(name, 0..=RawFd::MAX)?);
+            client = Self::new(socket.map_err(failed)?);
+            (client.rank, client.size) = environment::rank_and_size("PMI_RANK", "PMI_SIZE")?;
+        } else {
+            let id = environment::number("PMI_ID", 0..=u32::MAX)?;
+            client = Self::new(OwnedFd::from(TcpStream::connect(&value).map_err(failed)?).into());
+            let (rank, size) = client.introduce(id).map_err(failed)?;
+            (client.rank, client.size) = environment::checked_place("PMI", rank, size)?;
+        }
+        client.open_store().map_err(failed)?;
+        Ok(Some(client))
+    }
+
+    fn new(socket: File) -> Self {
+        let (socket, process) = (BufReader::new(socket), std::process::id());
+        Self { socket, process, rank: 0, size: 1, store: String::new(), piece_size: 1, round: 0 }
+    }
+
+    /// Gives the rank and the size, which a launcher that is reached by port states this way.
+    fn introduce(&mut self, id: u32) -> io::Result<(i64, i64)> {
+        self.ask(&format!("initack pmiid={id}"), "initack")?;
+        let size = self.reply("set")?.parse("size")?;
+        let rank = self.reply("set")?.parse("rank")?;
+        self.reply("set").map(|_debug| (rank, size))
+    }
+
+    fn open_store(&mut self) -> io::Result<()> {
+        self.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let digits: usize = self.ask("get_maxes", "maxes")?.parse("vallen_max")?;
+        self.piece_size = (digits.saturating_sub(1) / 2).clamp(1, PIECE_MAX);
+        self.store = self.ask("get_my_kvsname", "my_kvsname")?.parse("kvsname")?;
+        Ok(())
+    }
+
+    fn allgather(&mut self, card: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        self.round += 1;
+        for (index, piece) in card.to_vec().to_bytes().chunks(self.piece_size).enumerate() {
+            let value: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
+            self.ask(&format!("put {} value={value}", self.key(self.rank, index)), "put_result")?;
+        }
+        self.ask("barrier_in", "barrier_out")?;
+        (0..self.size).map(|rank| self.get_card(rank)).collect()
+    }
+
+    /// Fetches pieces until they make up the length that the first one states.
+    fn get_card(&mut self, rank: Rank) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut index) = (Vec::new(), 0);
+        loop {
+            let reply = self.ask(&format!("get {}", self.key(rank, index)), "get_result")?;
+            let digits: String = reply.parse("value")?;
+            bytes.extend(from_hexadecimal(&digits).ok_or_else(|| reply.unexpected())?);
+            if let Some(card) = Vec::from_bytes(&bytes) {
+                return Ok(card);
+            }
+            index += 1;
+        }
+    }
+
+    fn key(&self, rank: Rank, index: usize) -> String {
+        format!("kvsname={} key=gaspi-{}-{rank}-{index}", self.store, self.round)
+    }
+
+    fn ask(&mut self, command: &str, expected: &str) -> io::Result<Reply> {
+        send_all(self.socket.get_ref(), format!("cmd={command}\n").as_bytes())?;
+        self.reply(expected)
+    }
+
+    fn reply(&mut self, expected: &str) -> io::Result<Reply> {
+        let mut line = String::new();
+        if self.socket.by_ref().take(REPLY_MAX).read_line(&mut line)? == 0 {
+            return Err(io::Error::other("the launcher closed the connection"));
+        }
+        let reply = Reply(line);
+        let good = reply.field("cmd") == Some(expected) && reply.field("rc").unwrap_or("0") == "0";
+        if good { Ok(reply) } else { Err(reply.unexpected()) }
+    }
+}
+
+/// A copy of a descriptor, which stays ours if the program closes the original.
+fn inherited_socket(number: RawFd) -> io::Result<File> {
+    // SAFETY: duplicating changes nothing about the original, and fails if there is none.
+    let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
+    // SAFETY: a result that is not negative is a new descriptor, which nothing else owns.
+    let file = (copy >= 0).then(|| unsafe { File::from_raw_fd(copy) });
+    match file {
+        Some(file) if file.metadata()?.file_type().is_socket() => Ok(file),
+        None if io::Error::last_os_error().raw_os_error() != Some(libc::EBADF) => {
+            Err(io::Error::last_os_error())
+        }
+        _ => Err(io::Error::other("that is no open socket; a wrapper may have closed it")),
+    }
+}
+
+fn from_hexadecimal(digits: &str) -> Option<Vec<u8>> {
+    let byte = |start| u8::from_str_radix(digits.get(start..start + 2)?, 16).ok();
+    (0..digits.len().max(1)).step_by(2).map(byte).collect()
+}
+
+/// A line of `name=value` fields.
+struct Reply(String);
+
+impl Reply {
+    fn field(&self, name: &str) -> Option<&str> {
+        self.0.split_whitespace().find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    fn parse<T: std::str::FromStr>(&self, name: &str) -> io::Result<T> {
+        self.field(name).and_then(|text| text.parse().ok()).ok_or_else(|| self.unexpected())
+    }
+
+    fn unexpected(&self) -> io::Error {
+        io::Error::other(format!("the launcher answered {:.200?}", self.0.trim_end()))
+    }
 }

@@ -100,7 +100,9 @@ impl Session {
             }
             _ => Sharing::Alone,
         };
-        let address = rounds.source.address();
+        // A host may have many networks, and other launchers do not say which one leads on.
+        let other_host = all.iter().find(|other| other.node != own.node).map(|other| &other.host);
+        let address = rounds.source.address().or_else(|| hosts::address_towards(other_host?));
         Ok((Placement { rank, node_of, node_names, secret, address }, sharing))
     }
 

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 
 use super::link::{self, LauncherLink};
-use super::{mpi, pmi, pmix, variables};
+use super::{environment, mpi, pmi, pmix, slurm, variables};
+use crate::error::error;
 use crate::{Rank, Result};
 
 /// A way to reach the other ranks. Each init makes a new one, and drops it when it ends.
@@ -34,7 +35,8 @@ pub trait PolledSource: Send {
     fn size(&self) -> Rank;
     fn begin_allgather(&mut self, card: &[u8]) -> Result<()>;
 
-    /// Makes progress, and gives every rank's card once all are there.
+    /// Makes progress, and gives every rank's card once all are there. It is called between
+    /// allgathers too.
     fn poll_allgather(&mut self) -> Result<Option<Vec<Vec<u8>>>>;
 }
 
@@ -58,13 +60,33 @@ pub fn find(sn_port: u32) -> Result<Found> {
     if let Some(source) = variables::find(sn_port)? {
         return Ok(Found::Blocking(source));
     }
-    // An initialised MPI has asked these launchers already, and owns the connection to them.
-    if mpi_is_alone {
+    let stated = environment::stated_size();
+    // An MPI of one rank has asked the launcher already, unless it is another MPI's launcher.
+    if mpi_is_alone && stated.is_none_or(|(_, size)| size == 1) {
         return Ok(Found::Alone);
     }
-    let source = match pmix::find()? {
-        None => pmi::find()?,
-        found => found,
-    };
-    Ok(source.map_or(Found::Alone, Found::Blocking))
+    match (find_outside_launcher(stated)?, stated) {
+        (Some(source), _) => Ok(Found::Blocking(source)),
+        (None, Some((name, 2..))) => Err(error!(
+            Environment,
+            "{name} says that this is one of several ranks, but the launcher offers neither PMIx \
+             (PMIX_NAMESPACE) nor PMI (PMI_FD or PMI_PORT); a wrapper may have removed these"
+        )),
+        (None, _) => Ok(Found::Alone),
+    }
+}
+
+/// Inside Slurm, `mpirun` starts its daemons with `srun`, and the ranks inherit the variables of
+/// both. The inner launcher is the one that counts.
+fn find_outside_launcher(stated: Option<(&str, u64)>) -> Result<Option<Box<dyn Source>>> {
+    let under_open_mpi = stated.is_some_and(|(name, _)| name.starts_with("OMPI_"));
+    let mut source = if under_open_mpi { None } else { pmi::find()? };
+    if source.is_none() {
+        source = pmix::find()?;
+    }
+    if source.is_none() && !under_open_mpi {
+        let agrees = |step: &dyn Source| stated.is_some_and(|(_, size)| size == step.size().into());
+        source = slurm::step::find()?.filter(|step| agrees(&**step));
+    }
+    Ok(source)
 }

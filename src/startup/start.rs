@@ -91,7 +91,8 @@ impl<T: Send + 'static> Start<T> {
         let mut pause = PAUSE_MIN;
         loop {
             let mut patience = deadline.remaining().unwrap_or(Duration::MAX);
-            if self.polled.as_mut().is_some_and(Polled::still_gathering) {
+            if let Some(polled) = &mut self.polled {
+                polled.poll();
                 patience = patience.min(pause);
                 pause = PAUSE_MAX.min(pause + pause / 4);
             }
@@ -123,14 +124,13 @@ impl Polled {
         }
     }
 
-    fn still_gathering(&mut self) -> bool {
-        if self.gathering
-            && let Some(cards) = self.source.poll_allgather().transpose()
+    /// Also between allgathers: what a peer waits for may not have left this rank's MPI yet.
+    fn poll(&mut self) {
+        if let Some(cards) = self.source.poll_allgather().transpose()
+            && std::mem::take(&mut self.gathering)
         {
-            self.gathering = false;
             let _ = self.replies.send(cards);
         }
-        self.gathering
     }
 }
 

@@ -1,10 +1,9 @@
-//! What Slurm's variables say about the allocation and the job step.
+//! The nodes of an allocation, and how `gaspi_run` starts its ranks on them.
 
-use std::env;
 use std::process::Command;
 
-use super::hostlist;
 use crate::error::{ensure, error};
+use crate::startup::{environment, hostlist};
 use crate::{Rank, Result};
 
 /// The nodes that `salloc` or `sbatch` granted.
@@ -24,7 +23,7 @@ struct Node {
 impl Allocation {
     /// The allocation that this process runs in, if any.
     pub fn find() -> Result<Option<Self>> {
-        Self::read(&|name| env::var(name).ok().filter(|text| !text.is_empty()))
+        Self::read(&environment::text)
     }
 
     fn read(variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
@@ -78,7 +77,7 @@ impl Allocation {
         srun.arg(format!("--nodelist={}", node.name));
         srun.arg(format!("--cpus-per-task={}", node.cpus));
         srun.args(["--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
-        srun.args(["--job-name=gaspi_run", "--quiet"]);
+        srun.args(["--job-name=gaspi_run", "--quiet", "--unbuffered"]);
         // These would turn the command's streams, which carry the launcher's messages, elsewhere.
         for name in ["SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"] {
             srun.env_remove(name);

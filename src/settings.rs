@@ -45,6 +45,22 @@ choice! {
     Transport { Auto = "auto", Fabric = "fabric" }
 }
 
+choice! {
+    /// How a notification is kept behind the large writes before it.
+    FabricOrdering { Auto = "auto", Send = "send", Data = "data", Complete = "complete" }
+}
+
+choice! {
+    /// One of libfabric's `FI_MR_*` rules.
+    MemoryMode {
+        Local = "local",
+        VirtualAddress = "virt_addr",
+        Allocated = "allocated",
+        ProviderKey = "prov_key",
+        Endpoint = "endpoint",
+    }
+}
+
 settings! {
     /// How ranks of one node talk: auto is shared memory, fabric is libfabric even there.
     TRANSPORT: Transport = "auto";
@@ -61,6 +77,18 @@ settings! {
     LINK_TIMEOUT: Duration = "10";
     /// Seconds that gaspi_run waits for the next host to answer before it gives up the start.
     HOST_TIMEOUT: Duration = "10";
+
+    /// The libfabric to load. Unset, it is the system's libfabric.so.1.
+    LIBFABRIC: Option<PathBuf> = "";
+    /// How a notification stays behind large writes: send (the provider orders them), data (remote
+    /// completion data), complete (wait for delivery), or auto for the first that the provider has.
+    FABRIC_ORDERING: FabricOrdering = "auto";
+    /// Memory registration rules to follow although the provider does not demand them, for tests:
+    /// any of local, virt_addr, allocated, prov_key and endpoint, with commas.
+    FABRIC_MR_MODE: Vec<MemoryMode> = "";
+    /// Whether the progress thread sleeps on the provider's wait descriptor. With 0, or where the
+    /// provider has none, it polls on a timer.
+    FABRIC_WAIT_FD: bool = "1";
 
     /// Turns the statistics counters on and prints a summary at the end.
     STATS: bool = "0";
@@ -146,5 +174,13 @@ impl<T: From<String>> Value for Option<T> {
     const EXPECTED: &str = "text";
     fn parse(text: &str) -> Option<Self> {
         Some((!text.is_empty()).then(|| text.to_owned().into()))
+    }
+}
+
+/// A list with commas.
+impl<T: Value> Value for Vec<T> {
+    const EXPECTED: &str = T::EXPECTED;
+    fn parse(text: &str) -> Option<Self> {
+        text.split_terminator(',').map(T::parse).collect()
     }
 }

@@ -1,128 +1,260 @@
 //! The transport between nodes, on libfabric.
+//!
+//! Each pair of ranks has a numbered stream of packets ([`link`]) whose records the receiver runs
+//! in order ([`incoming`]): small writes and reads, accumulates, notifications and letters. Large
+//! transfers are RMA, kept in order with that stream ([`issue`]). Each queue has a [`lane`] of its
+//! own to each peer. A [`pass`] of progress is made by whoever polls, or else by the [`thread`].
 
-use std::sync::Arc;
+mod backlog;
+mod departure;
+mod descriptors;
+mod ending;
+mod engine;
+mod incoming;
+mod issue;
+mod lane;
+mod leases;
+mod libfabric;
+mod link;
+mod lock;
+mod marks;
+mod open;
+mod packet;
+mod pass;
+mod peer;
+mod port;
+mod regions;
+mod review;
+mod schedule;
+mod thread;
 
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use self::engine::Published;
+use self::libfabric::{Libfabric, Provider};
+use self::lock::EngineLock;
+use self::marks::Scope;
+use self::thread::Bell;
 use super::region::Region;
 use super::request::{Failure, Inbox, RemoteKey, Step};
 use crate::control::Presence;
+use crate::control::mesh::Mesh;
 use crate::error::error;
 use crate::startup::Session;
-use crate::{Rank, Result};
+use crate::{Rank, Result, os};
 
 /// The queues that [`Fabric::post`] takes: the program's, and one for the library's own reads.
 pub const QUEUES: usize = crate::config::QUEUE_MAX + 1;
 
 /// One post or confirmed letter.
 #[derive(Clone, Copy, Debug)]
-pub struct Ticket {}
+pub enum Ticket {
+    Posted { rank: Rank, queue: u8, number: u64 },
+    Settled(Result<(), Failure>),
+}
 
 /// The requests that were outstanding at one moment.
 #[derive(Debug)]
-pub struct Mark {}
+pub struct Mark {
+    scope: Scope,
+    number: u64,
+}
+
+/// What callers share with the progress thread and the mesh's thread.
+struct Shared {
+    engine: EngineLock,
+    bell: Bell,
+}
 
 /// This rank's endpoint. Every call is thread-safe, harmless after `close`, and returns without
 /// waiting for another rank unless it says otherwise.
-pub struct Fabric {}
+pub struct Fabric {
+    shared: Arc<Shared>,
+    published: Arc<Published>,
+    mesh: Mesh,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    description: String,
+    process: u32,
+}
 
 impl Fabric {
     /// Collective. Starts the progress thread and the liveness mesh. When it returns, peers may
     /// already be sending.
-    pub fn open(_session: &mut Session, _inbox: Arc<dyn Inbox>) -> Result<Self> {
-        Err(error!(Device, "no fabric"))
+    pub fn open(session: &mut Session, inbox: Arc<dyn Inbox>) -> Result<Self> {
+        let (notify, notices) = mpsc::channel();
+        let engine = open::open(session, inbox, notices)?;
+        let published = engine.published.clone();
+        let description = engine.directory.description.clone();
+        let shared = Arc::new(Shared { engine: EngineLock::new(engine), bell: Bell::new()? });
+
+        let for_mesh = shared.clone();
+        let changed = move |rank, presence| {
+            // Nobody listens after `close`.
+            let _ = notify.send((rank, presence));
+            for_mesh.bell.ring();
+        };
+        let mesh = Mesh::open(session, Box::new(changed))?;
+
+        let placement = session.placement();
+        let node = placement.node_of[usize::from(placement.rank)];
+        let neighbours = placement.node_of.iter().filter(|&&other| other == node).count();
+        let has_a_core = std::thread::available_parallelism().is_ok_and(|n| n.get() >= neighbours);
+        let for_thread = shared.clone();
+        let thread = os::thread::spawn("gaspi-fabric", move || {
+            thread::run(&for_thread.engine, &for_thread.bell, has_a_core);
+        })?;
+        let thread = Mutex::new(Some(thread));
+        Ok(Self { shared, published, mesh, thread, description, process: std::process::id() })
     }
 
     /// The provider and version in use, as one line.
     pub fn describe(&self) -> String {
-        todo!()
+        self.description.clone()
     }
 
     /// Makes a region usable as either side of a request.
-    pub fn expose(&self, _region: &Arc<Region>) -> Result<RemoteKey> {
-        todo!()
-    }
-
-    /// Waits until this rank's requests have finished with the region and no peer's can touch it.
-    /// Later writes to it are dropped and later reads fail, with no harm to other requests.
-    pub fn withdraw(&self, _region: &Region) {
-        todo!()
+    pub fn expose(&self, region: &Arc<Region>) -> Result<RemoteKey> {
+        let mut engine = self.shared.engine.lock().ok_or_else(|| error!(Device, "it is closed"))?;
+        let port = &mut engine.port;
+        port.regions.expose(&port.endpoint, region).map_err(|cause| {
+            let (size, cause) = (region.size(), cause.cause().unwrap_or_default().to_owned());
+            error!(Memory, "the network cannot use {size} bytes: {cause}; see ulimit -l")
+        })
     }
 
     /// Always accepts. The steps go on with no further call.
-    pub fn post(&self, _queue: usize, _peer: Rank, _steps: &[Step<'_>]) -> Ticket {
-        todo!()
+    pub fn post(&self, queue: usize, peer: Rank, steps: &[Step<'_>]) -> Ticket {
+        assert!(queue < QUEUES);
+        match self.shared.engine.lock() {
+            Some(mut engine) => engine.post(queue, peer, steps),
+            None => Ticket::Settled(Ok(())),
+        }
     }
 
     /// Sends the concatenation of `parts`, of any size, to the peer's [`Inbox::letter`]. A letter
     /// to a rank that has gone is dropped. The caller bounds how much it has under way.
-    pub fn send(&self, _peer: Rank, _parts: &[&[u8]]) {
-        todo!()
+    pub fn send(&self, peer: Rank, parts: &[&[u8]]) {
+        if let Some(mut engine) = self.shared.engine.lock() {
+            engine.send(peer, parts, false);
+        }
     }
 
     /// As `send`, with a ticket that completes once the peer has handled the letter or has left.
-    pub fn send_confirmed(&self, _peer: Rank, _parts: &[&[u8]]) -> Ticket {
-        todo!()
+    pub fn send_confirmed(&self, peer: Rank, parts: &[&[u8]]) -> Ticket {
+        match self.shared.engine.lock() {
+            Some(mut engine) => engine.send(peer, parts, true),
+            None => Ticket::Settled(Ok(())),
+        }
     }
 
     /// `None` while the request is under way; complete means what it does for `mark_queue`.
-    pub fn outcome(&self, _ticket: Ticket) -> Option<Result<(), Failure>> {
-        todo!()
+    pub fn outcome(&self, ticket: Ticket) -> Option<Result<(), Failure>> {
+        match ticket {
+            Ticket::Settled(result) => Some(result),
+            Ticket::Posted { rank, queue, number } => match self.shared.engine.lock() {
+                Some(mut engine) => engine.outcome(queue.into(), rank, number),
+                None => Some(Ok(())),
+            },
+        }
     }
 
     /// What `wait` waits for: reads are in place, plain writes have arrived, and writes that a
     /// notification follows have left, or any of them has failed.
-    pub fn mark_queue(&self, _queue: usize) -> Mark {
-        todo!()
+    #[inline]
+    pub fn mark_queue(&self, queue: usize) -> Mark {
+        self.mark(1 << queue, Scope::Queue(queue))
     }
 
     /// What a collective waits for: every write and notification so far has arrived or failed.
     /// Cheap when there is none.
+    #[inline]
     pub fn mark_writes(&self) -> Mark {
-        todo!()
+        self.mark((1 << QUEUES) - 1, Scope::Writes)
     }
 
-    pub fn reached(&self, _mark: &mut Mark) -> bool {
-        todo!()
+    #[inline]
+    fn mark(&self, queues: u32, scope: Scope) -> Mark {
+        let engine = self.is_busy(queues).then(|| self.shared.engine.lock()).flatten();
+        engine.map_or(Mark { scope: Scope::Nothing, number: 0 }, |mut engine| engine.mark(scope))
+    }
+
+    #[inline]
+    fn is_busy(&self, queues: u32) -> bool {
+        self.published.busy_queues.load(Acquire) & queues != 0
+    }
+
+    #[inline]
+    pub fn reached(&self, mark: &mut Mark) -> bool {
+        mark.scope == Scope::Nothing
+            || self.shared.engine.lock().is_none_or(|mut engine| engine.reached(mark))
     }
 
     /// Takes the record of the queue's failed requests, and gives the first.
-    pub fn take_failure(&self, _queue: usize) -> Option<Failure> {
-        todo!()
+    #[inline]
+    pub fn take_failure(&self, queue: usize) -> Option<Failure> {
+        self.is_busy(1 << queue).then(|| self.shared.engine.lock()?.take_failure(queue))?
     }
 
     /// Forgets the queue's outstanding requests: no later mark waits for them or reports them.
-    pub fn purge(&self, _queue: usize) {
-        todo!()
+    pub fn purge(&self, queue: usize) {
+        if let Some(mut engine) = self.shared.engine.lock() {
+            engine.purge(queue);
+        }
     }
 
     /// Changes only after everything that arrived from that rank has been handled.
-    pub fn presence(&self, _rank: Rank) -> Presence {
-        todo!()
+    #[inline]
+    pub fn presence(&self, rank: Rank) -> Presence {
+        decode_presence(self.published.presence[usize::from(rank)].load(Acquire))
     }
 
     /// Drives progress from a waiting call, and says whether anything happened. The progress
     /// thread stays out of the way while callers keep polling, and takes over soon after they stop.
     pub fn poll(&self) -> bool {
-        todo!()
+        let Some(mut engine) = self.shared.engine.try_lock().filter(|it| !it.in_pass) else {
+            return false;
+        };
+        let now = Instant::now();
+        let happened = engine.pass(now);
+        engine.schedule.note_poll(now);
+        engine.release(happened)
     }
 
     /// The caller stops polling and goes to sleep: the progress thread takes over at once.
     pub fn hand_over(&self) {
-        todo!()
+        if let Some(mut engine) = self.shared.engine.lock() {
+            engine.schedule.hand_over();
+        }
     }
+}
 
-    /// Waits a bounded time until everything sent has reached the live peers. For a process that
-    /// exits without `close`.
-    pub fn drain(&self) {
-        todo!()
+/// Without `close`, the others see a death.
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        if !self.is_forked() {
+            self.shut_down();
+        }
     }
+}
 
-    /// Drains, tells the others that this rank has left, and frees everything, the inbox too.
-    pub fn close(&self) {
-        todo!()
+#[inline]
+fn decode_presence(code: u8) -> Presence {
+    match code {
+        _ if code == Presence::Present as u8 => Presence::Present,
+        _ if code == Presence::Left as u8 => Presence::Left,
+        _ => Presence::Dead,
     }
 }
 
 /// The libfabric version and usable providers on this host, or why there are none.
 pub fn survey() -> Result<Vec<String>> {
-    todo!()
+    let library = Libfabric::get()?;
+    let providers = Provider::names(library)?.join(", ");
+    Ok(vec![
+        format!("libfabric {}", library.version()),
+        format!("providers, best first: {providers}"),
+    ])
 }

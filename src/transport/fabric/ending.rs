@@ -1,0 +1,191 @@
+//! The calls that wait: withdrawing a region, draining, and closing.
+
+use std::time::{Duration, Instant};
+
+use super::Fabric;
+use super::engine::Engine;
+use super::packet::Record;
+use crate::transport::region::Region;
+use crate::{Rank, report};
+
+/// How long a drain waits for the acknowledgement of packets that have all left.
+const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the last packets get to leave. The mesh says the same as a goodbye, a moment later.
+const GOODBYE_PATIENCE: Duration = Duration::from_millis(50);
+/// How long `close` waits for another thread to finish delivering a letter.
+const PASS_PATIENCE: Duration = Duration::from_secs(2);
+/// Waiting yields for this long after something happened, and then naps.
+const EAGER: Duration = Duration::from_millis(1);
+
+impl Fabric {
+    /// Drives progress until `done`, or until the engine is closed.
+    fn wait_until(&self, mut done: impl FnMut(&mut Engine) -> bool) {
+        let mut last_activity = Instant::now();
+        while self.shared.engine.lock().is_some_and(|mut engine| !done(&mut engine)) {
+            if self.poll() {
+                last_activity = Instant::now();
+            } else if last_activity.elapsed() < EAGER {
+                std::thread::yield_now();
+            } else {
+                self.hand_over();
+                std::thread::sleep((last_activity.elapsed() / 8).min(10 * EAGER));
+            }
+        }
+    }
+
+    /// Waits until this rank's requests have finished with the region and, if the memory is the
+    /// user's, until no peer's can touch it. Any other region is kept until then. Later writes to
+    /// it are dropped and later reads fail, with no harm to other requests.
+    pub fn withdraw(&self, region: &Region) {
+        self.wait_until(|engine| !engine.uses(region));
+        let serial = region.serial();
+        let Some(timeout) = self.shared.engine.lock().map(|mut engine| engine.recall(serial))
+        else {
+            return;
+        };
+        if region.size() > 0 {
+            let start = Instant::now();
+            self.wait_until(|engine| {
+                if start.elapsed() > timeout {
+                    engine.port.regions.evict(serial);
+                }
+                !engine.port.regions.is_reachable(serial)
+            });
+        }
+    }
+
+    /// Waits a bounded time until everything sent has reached the live peers. For a process that
+    /// exits without `close`.
+    pub fn drain(&self) {
+        if !self.is_forked() {
+            self.deliver_everything(true);
+        }
+    }
+
+    /// After a `goodbye`, peers need no acknowledgement to know that their requests succeeded.
+    fn deliver_everything(&self, without_goodbye: bool) {
+        let Some(mut drain) = self.shared.engine.lock().map(|engine| Drain::new(&engine)) else {
+            return;
+        };
+        self.wait_until(|engine| drain.advance(engine, without_goodbye));
+    }
+
+    /// Drains, tells the others that this rank has left, and frees everything, the inbox too.
+    pub fn close(&self) {
+        if self.is_forked() {
+            return;
+        }
+        self.deliver_everything(false);
+        let is_usable = self.shared.engine.lock().map(|mut engine| engine.say_goodbye()).is_some();
+        let start = Instant::now();
+        self.wait_until(|engine| {
+            let sent = engine.port.sends_in_flight == 0 && engine.pending.is_empty();
+            sent || start.elapsed() > GOODBYE_PATIENCE
+        });
+        self.mesh.leave();
+        // In a signal handler that interrupted the engine, the thread could never end.
+        if is_usable {
+            self.shut_down();
+        }
+    }
+
+    pub(super) fn shut_down(&self) {
+        self.shared.bell.stop();
+        let thread = self.thread.lock().ok().and_then(|mut thread| thread.take());
+        if let Some(thread) = thread.filter(|it| it.thread().id() != std::thread::current().id()) {
+            let _ = thread.join();
+        }
+        let start = Instant::now();
+        while let Some(engine) = self.shared.engine.lock()
+            && engine.close().is_none()
+            && start.elapsed() < PASS_PATIENCE
+        {
+            std::thread::yield_now();
+        }
+    }
+
+    /// A forked child shares the parent's connections, and must not touch them.
+    pub(super) fn is_forked(&self) -> bool {
+        std::process::id() != self.process
+    }
+}
+
+impl Engine {
+    fn uses(&self, region: &Region) -> bool {
+        let peers = self.contacted.iter().flat_map(|&rank| &self.peers[usize::from(rank)]);
+        peers.flat_map(|peer| &peer.lanes).any(|lane| lane.uses(region))
+    }
+
+    /// Asks for the region's leases back, and gives the time that their holders have.
+    fn recall(&mut self, serial: u64) -> Duration {
+        for holder in self.port.regions.withdraw(serial) {
+            let (peer, port) = self.peer(holder);
+            peer.tell(port, Record::Recall { serial }, &[]);
+            self.flush(holder);
+        }
+        self.link_timeout
+    }
+
+    fn say_goodbye(&mut self) {
+        self.port.ending = true;
+        for rank in self.contacted.clone() {
+            let (peer, port) = self.peer(rank);
+            if peer.link.broken.is_none() {
+                peer.tell(port, Record::Goodbye {}, &[]);
+                self.flush(rank);
+            }
+        }
+    }
+}
+
+/// Waits for what had been posted when it began; peers may go on causing answers for ever.
+struct Drain {
+    posts: u64,
+    /// The peers that are not done, and the end of their packets once that is known.
+    peers: Vec<(Rank, Option<u64>)>,
+    /// Changes whenever one of them acknowledges or completes something.
+    progress: u64,
+    last_progress: Instant,
+}
+
+impl Drain {
+    fn new(engine: &Engine) -> Self {
+        let peers = engine.contacted.iter().map(|&rank| (rank, None)).collect();
+        Self { posts: engine.posts, peers, progress: 0, last_progress: Instant::now() }
+    }
+
+    /// True when it is done, or has given up.
+    fn advance(&mut self, engine: &mut Engine, acknowledgements_too: bool) -> bool {
+        let (mut progress, mut all_have_left) = (0_u64, true);
+        self.peers.retain_mut(|(rank, end)| {
+            let (peer, _) = engine.peer(*rank);
+            if end.is_none() && !peer.lanes.iter().any(|lane| lane.is_behind(self.posts)) {
+                *end = Some(peer.link.end(acknowledgements_too));
+            }
+            let link = &mut peer.link;
+            if link.broken.is_some() || end.is_some_and(|end| link.await_acknowledgement(end)) {
+                return false;
+            }
+            engine.flush(*rank);
+            let (peer, _) = engine.peer(*rank);
+            progress += peer.link.acknowledged
+                + peer.lanes.iter().map(|it| it.next_transfer()).sum::<u64>();
+            all_have_left &=
+                end.is_some_and(|end| peer.link.next >= end) && peer.traffic.chunks_in_flight == 0;
+            true
+        });
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.last_progress = Instant::now();
+        }
+        let silence = self.last_progress.elapsed();
+        if !all_have_left && silence > engine.link_timeout {
+            let (rank, timeout) = (self.peers[0].0, engine.link_timeout);
+            let host = engine.directory.host(rank);
+            report::line(format_args!(
+                "ending with requests undelivered: rank {rank} on {host} took none for {timeout:?}"
+            ));
+            return true;
+        }
+        self.peers.is_empty() || (all_have_left && silence > ACKNOWLEDGEMENT_PATIENCE)
+    }
+}

@@ -1,0 +1,227 @@
+/* The kernels on gaspi-rs. The driver defines HAS_X for the extensions that the headers declare. */
+#include "applications.h"
+#include "collectives.h"
+#include "transfers.h"
+
+#include <GASPI.h>
+#include <GASPI_Ext.h>
+#if __has_include(<GASPI_Rs.h>)
+#include <GASPI_Rs.h>
+#endif
+#include <pthread.h>
+
+enum { SEGMENT = 0, QUEUE = 0 };
+
+static inline void ok(gaspi_return_t result) {
+    if (__builtin_expect(result != GASPI_SUCCESS, 0)) fail(gaspi_error_str(result));
+}
+
+static void flush(void) {
+    ok(gaspi_wait(QUEUE, GASPI_BLOCK));
+}
+
+static void barrier(void) {
+    ok(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+
+void synchronise(void) {
+    flush();
+    barrier();
+}
+
+static void put(size_t local, size_t remote, size_t size) {
+    ok(gaspi_write(SEGMENT, local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
+}
+KERNEL(write, write, put, flush)
+
+static void get(size_t local, size_t remote, size_t size) {
+    ok(gaspi_read(SEGMENT, local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
+}
+KERNEL(read, read, get, flush)
+
+static uint64_t add_one(void) {
+    gaspi_atomic_value_t old;
+    ok(gaspi_atomic_fetch_add(SEGMENT, 0, peer, 1, &old, GASPI_BLOCK));
+    return old;
+}
+KERNEL(fetch_add, fetch_add, add_one)
+
+static inline void put_notify(int id, size_t local, size_t remote, size_t size) {
+    gaspi_return_t result;
+    while ((result = gaspi_write_notify(SEGMENT, local, peer, SEGMENT, remote, size, id, 1, QUEUE,
+                                        GASPI_BLOCK)) == GASPI_QUEUE_FULL)
+        flush();
+    ok(result);
+}
+
+static inline int take_notification(int first, int count) {
+    gaspi_notification_id_t id;
+    gaspi_notification_t value;
+    ok(gaspi_notify_waitsome(SEGMENT, first, count, &id, GASPI_BLOCK));
+    ok(gaspi_notify_reset(SEGMENT, id, &value));
+    return id;
+}
+
+static void ping(size_t size, uint64_t) {
+    put_notify(0, 0, HALF, size);
+}
+
+static void await_ping(size_t, uint64_t) {
+    take_notification(0, 1);
+}
+KERNEL(notify, ping_pong, ping, await_ping)
+
+static gaspi_segment_id_t list_segments[PIECES];
+static gaspi_offset_t list_sources[PIECES], list_targets[PIECES];
+static gaspi_size_t list_sizes[PIECES];
+
+static void put_list(void) {
+    ok(gaspi_write_list(PIECES, list_segments, list_sources, peer, list_segments, list_targets,
+                        list_sizes, QUEUE, GASPI_BLOCK));
+}
+
+static struct timing list_kernel(struct request request) {
+    for (size_t i = 0; i < PIECES; i++)
+        list_sources[i] = i * STRIDE, list_targets[i] = HALF + i * STRIDE, list_sizes[i] = PIECE_SIZE;
+    return time_list(request, put_list, flush);
+}
+
+/* Sets the last id, and finds and resets it among the last `size` ids. */
+static struct timing waitsome_kernel(struct request request) {
+    enum { IDS = 65536 };
+    double seconds = REPEAT(request, rank == 0, number, {
+        ok(gaspi_notify(SEGMENT, rank, IDS - 1, 1, QUEUE, GASPI_BLOCK));
+        require(take_notification(IDS - request.size, request.size) == IDS - 1, "wrong id");
+        if (number % 256 == 0) flush();
+    });
+    return (struct timing){seconds, 1};
+}
+
+struct poster {
+    struct request request;
+    gaspi_queue_id_t queue;
+    pthread_t thread;
+};
+
+enum { POSTS = 256, POSTER_SPACE = 1 << 16 };
+
+static void *post_writes(void *argument) {
+    const struct poster poster = *(struct poster *)argument;
+    size_t start = poster.queue * POSTER_SPACE;
+    pin_thread(poster.queue);
+    for (uint64_t number = poster.request.timed; number <= poster.request.last; number++) {
+        stamp(exposed + start, number);
+        for (size_t at = start; at < start + 8 * POSTS; at += 8)
+            ok(gaspi_write(SEGMENT, at, peer, SEGMENT, HALF + at, 8, poster.queue, GASPI_BLOCK));
+        ok(gaspi_wait(poster.queue, GASPI_BLOCK));
+    }
+    return NULL;
+}
+
+/* `size` threads of rank 0 post 8-byte writes, each on its own core and queue. */
+static struct timing threads_kernel(struct request request) {
+    struct poster posters[2];
+    size_t threads = request.size;
+    require(threads <= 2, "there are cores for two threads");
+    for (size_t i = 0; i < threads; i++) fill(exposed + i * POSTER_SPACE, 8 * POSTS, request, i);
+    synchronise();
+    double start = now();
+    for (size_t i = threads; i-- > 0 && rank == 0;) {
+        posters[i] = (struct poster){.request = request, .queue = i};
+        require(pthread_create(&posters[i].thread, NULL, post_writes, &posters[i]) == 0, "no thread");
+    }
+    for (size_t i = 0; i < threads && rank == 0; i++) pthread_join(posters[i].thread, NULL);
+    double seconds = now() - start;
+    synchronise();
+    for (size_t i = 0; i < threads && rank == 1; i++) check(exposed + HALF + i * POSTER_SPACE, 8 * POSTS, request, i);
+    return (struct timing){seconds, threads * POSTS};
+}
+
+KERNEL(barrier, barrier, barrier)
+
+static void sum(double *terms, double *sums, size_t count) {
+    ok(gaspi_allreduce(terms, sums, count, GASPI_OP_SUM, GASPI_TYPE_DOUBLE, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(allreduce, allreduce, sum)
+
+static void expect_nothing(int, size_t, size_t) {}
+#define MESSAGES (struct messages){expect_nothing, put_notify, take_notification, flush}
+KERNEL(halo, halo, MESSAGES)
+KERNEL(transpose, transpose, MESSAGES)
+
+#ifdef HAS_ACCUMULATE
+static void add(size_t local, size_t remote, size_t size) {
+    ok(gaspi_rs_accumulate(SEGMENT, local, peer, SEGMENT, remote, size / sizeof(double), GASPI_OP_SUM,
+                           GASPI_TYPE_DOUBLE, NULL, QUEUE, GASPI_BLOCK));
+}
+KERNEL(accumulate, accumulate, add, flush)
+#endif
+
+#ifdef HAS_COLLECTIVES
+static void broadcast(char *data, size_t size, int root) {
+    ok(gaspi_rs_broadcast(data, size, root, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(broadcast, broadcast, broadcast)
+
+static void allgather(char *send, char *receive, size_t size) {
+    ok(gaspi_rs_allgather(send, receive, size, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(allgather, exchange, 1, allgather)
+
+static void alltoall(char *send, char *receive, size_t size) {
+    ok(gaspi_rs_alltoall(send, receive, size, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(alltoall, exchange, 2, alltoall)
+
+static void sum_any_size(double *terms, double *sums, size_t count) {
+    ok(gaspi_rs_allreduce(terms, sums, count, GASPI_OP_SUM, GASPI_TYPE_DOUBLE, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(unbounded_allreduce, allreduce, sum_any_size)
+#endif
+
+#ifdef HAS_TAGGED
+static void send_tagged(size_t size, uint64_t) {
+    ok(gaspi_rs_send(SEGMENT, 0, size, peer, 0, GASPI_BLOCK));
+}
+
+static void receive_tagged(size_t size, uint64_t) {
+    ok(gaspi_rs_receive(SEGMENT, HALF, size, peer, 0, 0, NULL, GASPI_BLOCK));
+}
+KERNEL(tagged, ping_pong, send_tagged, receive_tagged)
+#endif
+
+static const struct kernel kernels[] = {
+    ONE_SIDED(write), ONE_SIDED(read), ONE_SIDED(fetch_add), ONE_SIDED(notify), ONE_SIDED(list),
+    ONE_SIDED(waitsome), ONE_SIDED(threads), ONE_SIDED(halo), ONE_SIDED(transpose),
+    MUTUAL(barrier), MUTUAL(allreduce),
+#ifdef HAS_ACCUMULATE
+    ONE_SIDED(accumulate),
+#endif
+#ifdef HAS_COLLECTIVES
+    MUTUAL(broadcast), MUTUAL(allgather), MUTUAL(alltoall), MUTUAL(unbounded_allreduce),
+#endif
+#ifdef HAS_TAGGED
+    ONE_SIDED(tagged),
+#endif
+    {0},
+};
+
+int main(int argc, char **argv) {
+    struct options options = prepare(argc, argv);
+    gaspi_rank_t own, count;
+    ok(gaspi_proc_init(GASPI_BLOCK));
+    ok(gaspi_proc_rank(&own));
+    ok(gaspi_proc_num(&count));
+    rank = own, ranks = count;
+
+    gaspi_pointer_t memory = NULL;
+    if (options.memory == LIBRARY_MEMORY)
+        ok(gaspi_segment_create(SEGMENT, 2 * HALF, GASPI_GROUP_ALL, GASPI_BLOCK, GASPI_ALLOC_DEFAULT));
+    if (options.memory == USER_MEMORY)
+        ok(gaspi_segment_use(SEGMENT, allocate(), 2 * HALF, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
+    if (options.memory != NO_MEMORY) ok(gaspi_segment_ptr(SEGMENT, &memory));
+    exposed = mailbox = memory;
+
+    serve(options, kernels);
+    ok(gaspi_proc_term(GASPI_BLOCK));
+}

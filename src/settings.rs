@@ -1,6 +1,7 @@
 //! The `GASPI_RS_*` environment variables, each declared once with its type, default and help.
 
 use std::marker::PhantomData;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -90,6 +91,9 @@ settings! {
     /// provider has none, it polls on a timer.
     FABRIC_WAIT_FD: bool = "1";
 
+    /// The UDP port on which gaspi_printf looks for a gaspi_logger on each host.
+    LOGGER_PORT: NonZeroU16 = "17825";
+
     /// Turns the statistics counters on and prints a summary at the end.
     STATS: bool = "0";
     /// A folder that gets a timeline for Perfetto.
@@ -160,6 +164,13 @@ impl Value for bool {
     const EXPECTED: &str = "0 or 1";
     fn parse(text: &str) -> Option<Self> {
         ["0", "1"].contains(&text).then(|| text == "1")
+    }
+}
+
+impl Value for NonZeroU16 {
+    const EXPECTED: &str = "a number from 1 to 65535";
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Job control while the job runs: who is still there, and what each thread waits for.
 
 pub mod board;
+pub mod logger;
 pub mod mesh;
 
 /// Whether a rank is still in the job. Once it is not `Present`, that never changes.

@@ -1,1 +1,105 @@
-//! Statistics and traces.
+//! Statistics and traces of a rank's calls. While both are off, a call pays for [`is_on`] alone.
+
+pub mod counters;
+mod event;
+mod flavour;
+mod summary;
+mod trace;
+mod trace_file;
+
+use std::process;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+pub use event::{Event, Kind};
+
+use crate::os::ticks;
+use crate::{ErrorKind, Rank, Result, settings};
+
+// These order nothing: what they guard has locks of its own, and a program orders its calls after
+// its init.
+static ON: AtomicBool = AtomicBool::new(false);
+static COUNTING: AtomicBool = AtomicBool::new(false);
+/// Whether the summary of the running job has yet to be printed.
+static SUMMARY_DUE: AtomicBool = AtomicBool::new(false);
+/// The rank's process. A child of `fork` inherits the buffers, and must not write them out.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Whether calls have to be given to [`record`].
+#[inline(always)]
+pub fn is_on() -> bool {
+    ON.load(Relaxed)
+}
+
+/// The time of events, in nanoseconds.
+#[cold]
+pub fn now() -> u64 {
+    ticks::since_load().as_nanos() as u64
+}
+
+/// Turns on what the settings ask for, once the job is up.
+pub fn begin(rank: Rank, size: Rank) -> Result<()> {
+    let counting = settings::STATS.get()? || flavour::is_statistics_library();
+    let folder = settings::TRACE.get()?;
+    OWNER.store(process::id(), Relaxed);
+    if let Some(folder) = &folder {
+        trace::begin(folder, rank)?;
+    }
+    if counting {
+        counters::begin(size);
+    }
+    COUNTING.store(counting, Relaxed);
+    SUMMARY_DUE.store(counting, Relaxed);
+    ON.store(counting || folder.is_some(), Relaxed);
+    Ok(())
+}
+
+/// Notes a call that began at `start` and has just ended.
+#[cold]
+pub fn record(name: &'static str, start: u64, event: Event, failure: Option<ErrorKind>) {
+    let end = now();
+    if COUNTING.load(Relaxed) {
+        counters::count(&event, end - start, failure.is_none());
+    }
+    trace::record(name, start, end, event, failure);
+}
+
+/// Writes everything out, once the rank has left its job.
+pub fn end() {
+    if ON.swap(false, Relaxed) {
+        write_out();
+    }
+}
+
+/// Prints the statistics so far, if they are on.
+pub fn print_summary() {
+    if COUNTING.load(Relaxed) {
+        summary::print();
+    }
+}
+
+fn in_owner() -> bool {
+    OWNER.load(Relaxed) == process::id()
+}
+
+fn write_out() {
+    if in_owner() {
+        trace::flush();
+        if SUMMARY_DUE.swap(false, Relaxed) {
+            summary::print();
+        }
+    }
+}
+
+/// For programs that exit without `gaspi_proc_term`. Unlike an `atexit` handler, this runs after
+/// the program's own handlers and static destructors, which may still make calls.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        if is_on() {
+            trace::stop_buffering();
+            write_out();
+        }
+    }
+    at_exit
+};

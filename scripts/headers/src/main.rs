@@ -1,4 +1,4 @@
-//! Writes include/ from src/capi/. Usage: headers CHECKOUT [--check]
+//! Writes include/ from src/capi/. Usage: headers [--check]
 //!
 //! A header that is the same in both ABIs goes into include/, any other into include/gpi2-1.6/
 //! and include/gpi2-1.5/.
@@ -26,9 +26,10 @@ const FOLDERS: [&str; 3] = ["include", "include/gpi2-1.6", "include/gpi2-1.5"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("in the checkout");
     let outcome = match arguments.as_slice() {
-        [top] => update(Path::new(top), false),
-        [top, option] if option == "--check" => update(Path::new(top), true),
+        [] => update(top, false),
+        [option] if option == "--check" => update(top, true),
         _ => Err("usage: scripts/headers/run [--check]".into()),
     };
     outcome.map_or_else(

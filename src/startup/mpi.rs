@@ -30,6 +30,12 @@ pub fn find() -> Result<Option<Box<dyn PolledSource>>> {
     Ok(None)
 }
 
+/// Whether the program has an MPI that it may initialise later.
+pub fn is_to_come() -> bool {
+    let question = c"PMPI_Initialized";
+    candidates().any(|mpi| mpi.symbol(question).is_some() && !says(mpi, question))
+}
+
 pub fn is_finalized() -> bool {
     candidates().any(|mpi| says(mpi, c"PMPI_Finalized"))
 }

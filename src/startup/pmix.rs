@@ -5,9 +5,10 @@ mod library;
 
 use std::ffi::CString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use super::environment;
 use super::source::Source;
+use super::{environment, mpi};
 use crate::{Rank, Result, os};
 use client::Client;
 
@@ -15,21 +16,45 @@ use client::Client;
 /// turns, so the counter orders nothing.
 static ROUND: AtomicU64 = AtomicU64::new(0);
 
+/// A connection that lasts until exit, and the process that made it.
+static HELD: Mutex<Option<(Arc<Client>, u32)>> = Mutex::new(None);
+
 pub fn find() -> Result<Option<Box<dyn Source>>> {
     if environment::text("PMIX_NAMESPACE").or_else(|| environment::text("PMIX_RANK")).is_none() {
         return Ok(None);
     }
-    // PMIx starts a thread, which inherits the blocked signals of ours.
-    let connecting = os::thread::spawn("gaspi-pmix", Client::connect)?;
-    let client = connecting.join().expect("a panic aborts")?;
+    let client = connect()?;
     let (rank, size) = (client.rank().into(), client.job_size()?.into());
     let (rank, size) = environment::checked_place("PMIx", rank, size)?;
     Ok(Some(Box::new(Pmix { client, rank, size })))
 }
 
+fn connect() -> Result<Arc<Client>> {
+    let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((client, _)) = &*held {
+        return Ok(Arc::clone(client));
+    }
+    // PMIx starts a thread, which inherits the blocked signals of ours.
+    let connecting = os::thread::spawn("gaspi-pmix", Client::connect)?;
+    let client = Arc::new(connecting.join().expect("a panic aborts")?);
+    // Open MPI 4 cannot start in a process that has closed a connection before.
+    if mpi::is_to_come() {
+        *held = Some((Arc::clone(&client), std::process::id()));
+        // SAFETY: the C library runs or forgets the handler before it unloads this code.
+        unsafe { libc::atexit(release) };
+    }
+    Ok(client)
+}
+
+extern "C" fn release() {
+    if let Ok(mut held) = HELD.try_lock() {
+        held.take_if(|(_, process)| *process == std::process::id());
+    }
+}
+
 /// Dropping it takes leave of the launcher, so after init the process may end in any way.
 struct Pmix {
-    client: Client,
+    client: Arc<Client>,
     rank: Rank,
     size: Rank,
 }

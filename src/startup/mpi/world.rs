@@ -79,6 +79,8 @@ pub struct World<H> {
     size: Rank,
     step: Step,
     request: H,
+    /// The card of an allgather that has yet to begin.
+    next_card: Option<Vec<u8>>,
     /// They never move, and are leaked if a request is left unfinished.
     buffers: ManuallyDrop<Box<Buffers<H>>>,
 }
@@ -99,7 +101,13 @@ impl<H: Copy + Default> World<H> {
         }
         let (rank, size) = environment::checked_place("MPI", rank.into(), size.into())?;
         let (step, request, buffers) = (Step::Unused, H::default(), ManuallyDrop::default());
-        Ok(Self { mpi, functions, handles, rank, size, step, request, buffers })
+        let mut world =
+            Self { mpi, functions, handles, rank, size, step, request, next_card: None, buffers };
+        // MPI wants collectives in one order on all ranks, so this belongs in the first call of init.
+        if size > 1 {
+            world.copy_communicator()?;
+        }
+        Ok(world)
     }
 
     fn copy_communicator(&mut self) -> Result<()> {
@@ -110,10 +118,10 @@ impl<H: Copy + Default> World<H> {
         check("MPI_Comm_idup", code)
     }
 
-    fn gather_lengths(&mut self) -> Result<()> {
+    fn gather_lengths(&mut self, card: Vec<u8>) -> Result<()> {
         self.step = Step::Lengths;
         let (buffers, byte) = (&mut **self.buffers, self.handles.byte);
-        buffers.length = buffers.card.len() as c_int;
+        (buffers.length, buffers.card) = (card.len() as c_int, card);
         buffers.lengths = vec![0; self.size.into()];
         let (own, all) = ((&raw const buffers.length).cast(), buffers.lengths.as_mut_ptr().cast());
         let (width, ranks) = (size_of::<c_int>() as c_int, buffers.communicator);
@@ -191,10 +199,9 @@ impl<H: Copy + Default + Send> PolledSource for World<H> {
     }
 
     fn begin_allgather(&mut self, card: &[u8]) -> Result<()> {
-        assert!(matches!(self.step, Step::Unused | Step::Idle), "an allgather is under way");
-        self.ensure_running()?;
-        self.buffers.card = card.to_vec();
-        if self.step == Step::Unused { self.copy_communicator() } else { self.gather_lengths() }
+        assert!(matches!(self.step, Step::Copying | Step::Idle), "an allgather is under way");
+        self.next_card = Some(card.to_vec());
+        Ok(())
     }
 
     fn poll_allgather(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
@@ -203,9 +210,12 @@ impl<H: Copy + Default + Send> PolledSource for World<H> {
             let step = self.step;
             match step {
                 Step::Unused => return Ok(None),
-                Step::Idle => return self.make_progress().map(|()| None),
+                Step::Idle => match self.next_card.take() {
+                    Some(card) => self.gather_lengths(card)?,
+                    None => return self.make_progress().map(|()| None),
+                },
                 _ if !self.request_is_done()? => return Ok(None),
-                Step::Copying => self.gather_lengths()?,
+                Step::Copying => self.step = Step::Idle,
                 Step::Lengths => self.gather_cards()?,
                 Step::Cards => return Ok(Some(self.take_cards())),
             }

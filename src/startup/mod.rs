@@ -9,7 +9,7 @@ pub mod machinefile;
 mod mpi;
 mod node;
 mod pmi;
-mod pmix;
+pub mod pmix;
 pub mod protocol;
 mod rounds;
 mod session;
@@ -23,3 +23,6 @@ mod variables;
 pub use link::LauncherLink;
 pub use session::{Placement, Session};
 pub use start::Start;
+
+#[cfg(test)]
+mod tests;

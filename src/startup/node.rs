@@ -33,7 +33,7 @@ pub fn identity() -> String {
     format!("{} {network} {}", kernel.trim(), rustix::process::geteuid().as_raw())
 }
 
-fn socket_name(counter: u128, offer: u32) -> String {
+pub(super) fn socket_name(counter: u128, offer: u32) -> String {
     format!("gaspi-rs/node/{counter:032x}/{offer}")
 }
 

@@ -19,6 +19,22 @@ static ROUND: AtomicU64 = AtomicU64::new(0);
 /// A connection that lasts until exit, and the process that made it.
 static HELD: Mutex<Option<(Arc<Client>, u32)>> = Mutex::new(None);
 
+/// The version of the library that a rank would load, as one line.
+pub fn survey() -> String {
+    let Ok(library) = library::load() else {
+        return "no library found; under mpirun or srun, ranks look for the launcher's own".into();
+    };
+    let Some(function) = library.symbol(c"PMIx_Get_version") else {
+        return "the library is not PMIx".into();
+    };
+    // SAFETY: this is the signature of `PMIx_Get_version`, which needs no init and gives a static
+    // C string.
+    unsafe {
+        let version: unsafe extern "C" fn() -> *const libc::c_char = std::mem::transmute(function);
+        std::ffi::CStr::from_ptr(version()).to_string_lossy().into_owned()
+    }
+}
+
 pub fn find() -> Result<Option<Box<dyn Source>>> {
     if environment::text("PMIX_NAMESPACE").or_else(|| environment::text("PMIX_RANK")).is_none() {
         return Ok(None);

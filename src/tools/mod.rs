@@ -4,6 +4,9 @@
 //! passes their messages on, and ends them when the launcher goes, however it does.
 
 mod agent;
+pub mod cleanup;
+pub mod info;
+pub mod logger;
 mod leftovers;
 mod messages;
 mod processes;
@@ -13,6 +16,7 @@ pub mod run;
 mod signals;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Command};
@@ -48,4 +52,10 @@ fn failed<E: Into<std::io::Error>>(doing: impl std::fmt::Display) -> impl FnOnce
 /// An environment variable that is set and not empty.
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// Writes to stdout at once, with an error where `print!` would panic.
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(failed("writing to stdout"))
 }

@@ -4,6 +4,7 @@ mod harness;
 
 mod failures;
 mod fortran;
+mod launch;
 mod packaging;
 mod scale;
 mod self_check;

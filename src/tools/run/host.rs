@@ -2,35 +2,25 @@
 //! the others.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
 use super::console::Console;
 use super::events::Event;
 use super::layout::Route;
-use crate::startup::frame::Decoder;
-use crate::tools::messages::{self, Ending, GREETING_START, Report};
-use crate::tools::{agent, failed, leftovers, remote_shell, signals};
+use super::listener::{Listener, relay_complaints, signal_shell};
+use crate::tools::{agent, failed, remote_shell, signals};
 use crate::{Result, os};
-
-/// The most that a login may print before the agent starts.
-const BANNER_MAX: u64 = 64 << 10;
-const ERROR_LINE_MAX: u64 = 4096;
-/// How long a remote shell has to exit after its output has ended.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
-/// How long its last complaint may take. A shared ssh connection keeps stderr open for good.
-const COMPLAINT_PATIENCE: Duration = Duration::from_millis(200);
 
 /// What all connections share.
 #[derive(Clone)]
@@ -144,163 +134,3 @@ fn start_remote(mut command: Command, context: &Context) -> Started {
     Ok((child, input.into(), output.into()))
 }
 
-/// Signals a remote shell's process group, whose number is its own while it is not reaped.
-fn signal_shell(child: &Mutex<Child>, signal: Signal) {
-    let mut child = child.lock().expect("a panic aborts");
-    if let Ok(None) = child.try_wait() {
-        let _ = kill_process_group(Pid::from_child(&child), signal);
-    }
-}
-
-/// Prints what a remote shell writes to stderr. The result hangs up when that ends.
-fn relay_complaints(
-    pipe: impl Read + Send + 'static,
-    host: &str,
-    context: &Context,
-) -> Result<Receiver<()>> {
-    let (host, console) = (host.to_owned(), Arc::clone(&context.console));
-    let (open, ended) = mpsc::channel();
-    os::thread::spawn("gaspi-stderr", move || {
-        let (mut pipe, mut line, _open) = (BufReader::new(pipe), Vec::new(), open);
-        while let Ok(1..) = pipe.by_ref().take(ERROR_LINE_MAX).read_until(b'\n', &mut line) {
-            quote_line(&console, &host, &line);
-            line.clear();
-        }
-    })?;
-    Ok(ended)
-}
-
-fn quote_line(console: &Console, host: &str, line: &[u8]) {
-    let line = String::from_utf8_lossy(line.trim_ascii_end());
-    if !line.is_empty() {
-        console.say(format_args!("{host}: {line}"));
-    }
-}
-
-/// The thread that reads what one agent says.
-struct Listener {
-    index: usize,
-    name: String,
-    /// The command that leads to the agent, for messages.
-    carrier: String,
-    is_local: bool,
-    child: Arc<Mutex<Child>>,
-    complaints: Option<Receiver<()>>,
-    context: Context,
-}
-
-impl Listener {
-    fn run(self, input: File) {
-        let mut input = BufReader::new(Watched { file: input, patience: None });
-        let outcome = self.await_greeting(&mut input).and_then(|()| {
-            input.get_mut().patience = (!self.is_local).then_some(self.context.silence_max);
-            self.listen(&mut input)
-        });
-        drop(input);
-        let trouble = outcome.err().map(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => None,
-            _ => Some(error.to_string()),
-        });
-        if let Some(Some(_)) = trouble {
-            signal_shell(&self.child, Signal::TERM);
-        }
-        let ending = self.reap();
-        if trouble.is_some() {
-            self.clear_up();
-        }
-        let trouble = trouble.map(|known| known.unwrap_or(format!("{} {ending}", self.carrier)));
-        let _ = self.context.events.send(Event::Closed { host: self.index, trouble });
-    }
-
-    fn await_greeting(&self, input: &mut impl BufRead) -> io::Result<()> {
-        let (mut banner, mut line) = (input.take(BANNER_MAX), Vec::new());
-        while banner.read_until(b'\n', &mut line)? > 0 {
-            if line == messages::greeting().as_bytes() {
-                let _ = self.context.events.send(Event::Greeted { host: self.index });
-                return Ok(());
-            }
-            if line.starts_with(GREETING_START.as_bytes()) {
-                return Err(io::Error::other(mismatch(&line, &self.carrier)));
-            }
-            quote_line(&self.context.console, &self.name, &line);
-            line.clear();
-        }
-        Err(match banner.limit() {
-            0 => io::Error::other(format!("{} prints without end", self.carrier)),
-            _ => io::ErrorKind::UnexpectedEof.into(),
-        })
-    }
-
-    fn listen(&self, input: &mut impl Read) -> io::Result<()> {
-        let mut decoder = Decoder::default();
-        loop {
-            let event = match decoder.read(&mut *input)?.ok_or(io::ErrorKind::UnexpectedEof)? {
-                Report::Done => return Ok(()),
-                Report::Heartbeat => continue,
-                // Writing here holds the host back while the reader is slow.
-                Report::Output { rank, stream, bytes } => {
-                    match self.context.console.relay(rank, stream, &bytes.0) {
-                        Ok(()) => continue,
-                        Err(error) => Event::OutputFailed(error),
-                    }
-                }
-                report => Event::Report { host: self.index, report },
-            };
-            let _ = self.context.events.send(event);
-        }
-    }
-
-    fn reap(&self) -> Ending {
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
-        loop {
-            match self.child.lock().expect("a panic aborts").try_wait() {
-                Ok(None) => {}
-                status => return status.ok().flatten().map_or(Ending::Lost, Ending::from),
-            }
-            if start.elapsed() > EXIT_PATIENCE {
-                signal_shell(&self.child, Signal::KILL);
-            }
-            std::thread::sleep(pause);
-            pause = (pause + pause / 2).min(Duration::from_millis(50));
-        }
-    }
-
-    /// After an agent that did not finish.
-    fn clear_up(&self) {
-        if let Some(complaints) = &self.complaints {
-            let _ = complaints.recv_timeout(COMPLAINT_PATIENCE);
-        }
-        if self.is_local {
-            let agent = self.child.lock().expect("a panic aborts").id() as i32;
-            leftovers::kill(|owner| owner.pid == agent && !owner.is_running());
-        }
-    }
-}
-
-fn mismatch(theirs: &[u8], carrier: &str) -> String {
-    let ours = messages::greeting();
-    let (theirs, ours) = (String::from_utf8_lossy(theirs), ours.trim_end());
-    match theirs.trim_end() {
-        same if same == ours => format!("{carrier} must not open a terminal (for ssh, give -T)"),
-        theirs => format!("it runs {theirs}, and this host {ours}; install the same version"),
-    }
-}
-
-/// A stream whose reads fail after too long a silence.
-struct Watched {
-    file: File,
-    patience: Option<Duration>,
-}
-
-impl Read for Watched {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(patience) = self.patience {
-            let limit = patience.try_into().ok();
-            if poll(&mut [PollFd::new(&self.file, PollFlags::IN)], limit.as_ref())? == 0 {
-                let seconds = patience.as_secs();
-                return Err(io::Error::other(format!("it has been silent for {seconds} s")));
-            }
-        }
-        self.file.read(buffer)
-    }
-}

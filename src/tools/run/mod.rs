@@ -7,6 +7,7 @@ mod gather;
 mod host;
 mod job;
 mod layout;
+mod listener;
 mod options;
 mod roster;
 mod survey;

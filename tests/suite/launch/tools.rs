@@ -1,0 +1,109 @@
+//! The table of waits, `gaspi_info`, `gaspi_logger` and `gaspi_cleanup`.
+
+use super::{rank_program, shell_job, table};
+use crate::harness::hosts::Hosts;
+use crate::harness::{Layout, Prefix, Run, Scratch, Site, eventually, tools};
+
+/// The table's rows for a rank.
+fn rows(table: &str, rank: usize) -> String {
+    table.lines().filter(|line| line.starts_with(&format!("{rank} "))).collect()
+}
+
+fn the_table_shows_what_each_rank_waits_for(site: &Site) {
+    let mut job = site.job(3, rank_program()).arg("hang").spawn();
+    let pids = job.wait_for_lines("ready ", 3);
+    let expected = [&["notif", "segment 3", "5"][..], &["stopped"], &["barrier", "group 0"]];
+    let table = eventually("the table to show every wait", || {
+        let table = table(site, &job);
+        let shows = |rank: usize| expected[rank].iter().all(|word| rows(&table, rank).contains(word));
+        (0..3).all(shows).then_some(table)
+    });
+    assert!(pids.iter().all(|pid| table.contains(pid)), "{table}");
+}
+crate::in_layouts!(the_table_shows_what_each_rank_waits_for: node = Node, hosts = Hosts(2));
+
+#[test]
+fn the_table_shows_who_holds_up_init() {
+    let Some(site) = Layout::Node.site() else { return };
+    let script = r#"echo ready; [ $GASPI_RANK = 1 ] || sleep 600; exec "$0" hello"#;
+    let mut job = shell_job(&["-n", "4"], script).arg(rank_program()).spawn();
+    job.wait_for_lines("ready", 4);
+    let table = eventually("rank 1 to wait", || {
+        Some(table(&site, &job)).filter(|table| rows(table, 1).contains("waits for ranks 0, 2-3"))
+    });
+    assert!(rows(&table, 2).contains("has not called gaspi_proc_init"), "{table}");
+}
+
+#[test]
+fn a_timeout_prints_the_table_and_ends_the_job() {
+    let mut job = shell_job(&["-n", "2", "--timeout", "0.3"], "sleep 600").spawn();
+    let output = job.wait();
+    output.assert_stderr("timeout after 0.3 s").assert_stderr("RANK");
+    assert_eq!((output.status.code(), job.processes()), (Some(124), vec![]));
+}
+
+#[test]
+fn a_hang_after_a_death_prints_the_table_by_itself() {
+    let mut job = Run::job(2, rank_program()).arg("hang-after-death").spawn();
+    let text = job.wait_until("the table", |job| Some(job.stderr()).filter(|it| it.contains("RANK")));
+    assert!(rows(&text, 0).contains("segment 3") && rows(&text, 1).contains("SIGKILL"), "{text}");
+}
+
+#[test]
+fn info_describes_the_install_and_hides_the_secret() {
+    let info = Run::tool("gaspi_info").env("GASPI_RS_LINK_TIMEOUT", "3");
+    let output = info.env("GASPI_RS_SECRET", "sesame").succeeds();
+    for text in [env!("CARGO_PKG_VERSION"), "1.6.0", "1.5.1", "libfabric", "PMIx", "process_vm"] {
+        output.assert_stdout(text);
+    }
+    assert!(!output.assert_stdout("LINK_TIMEOUT = 3 (default: 10)").stdout.contains("sesame"));
+    Run::tool("gaspi_info").env("GASPI_RS_TRANSPORT", "pigeon").fails().assert_stderr("pigeon");
+    let not_a_job = Run::tool("gaspi_info").arg("--job").arg(std::process::id().to_string());
+    not_a_job.fails().assert_stderr("is not a running gaspi_run");
+}
+
+#[test]
+fn the_logger_prints_what_ranks_log() {
+    // A host of its own keeps the logger's port from other tests.
+    let Some(hosts) = Hosts::new(1) else { return };
+    let tool = |name| hosts.run(0, Prefix::current().bin(name));
+    let job = || tool("gaspi_run").args(["-n", "2"]).arg(rank_program()).arg("log");
+    job().succeeds().assert_stderr("logged by 1");
+    for (options, port) in [(&[][..], ""), (&["-p", "2000"], "2000")] {
+        let mut logger = tool("gaspi_logger").args(options).spawn();
+        logger.wait_for_lines("gaspi_logger", 1);
+        assert_eq!(job().env("GASPI_RS_LOGGER_PORT", port).succeeds().stderr, "");
+        assert!(logger.wait_for_lines("[node0:   1:1] ", 1)[0] == "logged by 1");
+        tool("gaspi_logger").args(options).fails().assert_stderr("in use");
+    }
+    tool("gaspi_logger").args(["-p", "80"]).fails().assert_stderr("1024");
+}
+
+#[test]
+fn cleanup_kills_only_what_jobs_have_left() {
+    let Some(()) = tools::root() else { return };
+    let files = Scratch::new();
+    files.write("machines", "192.0.2.1\n");
+    files.script("rsh", "#!/bin/sh\nexec sh -c \"$2\"\n");
+    // The same program runs outside any job, in a live job, and as a dead job's grandchild.
+    let script = r#"PATH=$0:$PATH
+        await() { until "$@"; do sleep 0.02; done; }
+        ended() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
+        rank='sleep 600 & echo $PPID $! > $0; wait'
+        sleep 600 & outsider=$!
+        gaspi_run -n 1 sh -c "$rank" live &
+        gaspi_run -n 1 sh -c "$rank" dead & launcher=$!
+        await test -s live -a -s dead
+        read -r _ live < live; read -r agent left < dead
+        kill -STOP $launcher; kill -KILL $agent; kill -KILL $launcher; await ended $agent
+        ended $left && exit 1
+        gaspi_cleanup -m machines --rsh ./rsh; await ended $left
+        ended $live && exit 2
+        gaspi_cleanup --all; await ended $live
+        ended $outsider && exit 3
+        gaspi_cleanup -m machines --rsh false || echo refused"#;
+    // In a pid namespace, the tool cannot see the jobs of other tests.
+    let run = Run::new("unshare").args(["--pid", "--fork", "--mount-proc", "sh", "-ec", script]);
+    let output = run.arg(Prefix::current().join("bin")).dir(files.path()).succeeds();
+    output.assert_stdout("spared").assert_stdout("refused").assert_stderr("192.0.2.1: the remote");
+}

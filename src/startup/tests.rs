@@ -79,7 +79,8 @@ fn ranks_share_a_secret_and_descriptors() {
         assert_eq!(session.placement().node_of, [0; 20]);
         Ok(session.placement().secret)
     };
-    let [first, second] = [(); 2].map(|()| on_ranks(20, |rounds| session::run(rounds, join).unwrap()));
+    let [first, second] =
+        [(); 2].map(|()| on_ranks(20, |rounds| session::run(rounds, join).unwrap()));
     assert!(first.iter().all(|secret| *secret == first[0]));
     assert_ne!(first[0], second[0]);
 }

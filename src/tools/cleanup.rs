@@ -52,7 +52,8 @@ fn clean(matches: &ArgMatches) -> Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;
     for batch in remote.chunks(PARALLEL_MAX) {
         let start = Instant::now();
-        let children: Vec<_> = batch.iter().map(|(host, _)| clean_there(&shell, host, all)).collect();
+        let children: Vec<_> =
+            batch.iter().map(|(host, _)| clean_there(&shell, host, all)).collect();
         for ((host, _), child) in batch.iter().zip(children) {
             if let Err(error) = child.and_then(|child| finish(child, start, patience)) {
                 report::raw(format!("gaspi_cleanup: {host}: {}\n", cause(&error)).as_bytes());

@@ -6,12 +6,12 @@ use std::{fs, io};
 use clap::{Arg, Command, value_parser};
 
 use super::{cause, print, processes, query, remote_shell};
+use crate::Result;
 use crate::settings::{self, Described};
 use crate::startup::protocol::VERSION;
 use crate::startup::slurm::Allocation;
 use crate::startup::{hosts, pmix};
 use crate::transport::fabric;
-use crate::Result;
 
 const WIDTH: usize = 96;
 

@@ -39,7 +39,9 @@ fn listen(port: u16) -> Result<ExitCode> {
         let dropped = dropped(&socket);
         if dropped > reported {
             let lost = dropped - std::mem::replace(&mut reported, dropped);
-            report::raw(format!("gaspi_logger: lost {lost} messages that came too fast\n").as_bytes());
+            report::raw(
+                format!("gaspi_logger: lost {lost} messages that came too fast\n").as_bytes(),
+            );
         }
     }
 }
@@ -51,6 +53,8 @@ fn dropped(socket: &UdpSocket) -> u32 {
     let mut size = size_of_val(&counters) as libc::socklen_t;
     let place = counters.as_mut_ptr().cast();
     // SAFETY: `place` points to `size` writable bytes.
-    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, place, &mut size) };
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, place, &mut size)
+    };
     counters[DROPS]
 }

@@ -6,8 +6,8 @@
 mod agent;
 pub mod cleanup;
 pub mod info;
-pub mod logger;
 mod leftovers;
+pub mod logger;
 mod messages;
 mod processes;
 mod query;

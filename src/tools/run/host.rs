@@ -133,4 +133,3 @@ fn start_remote(mut command: Command, context: &Context) -> Started {
     let output = OwnedFd::from(child.stdin.take().expect("it is piped"));
     Ok((child, input.into(), output.into()))
 }
-

@@ -8,7 +8,8 @@ use crate::harness::run::signal;
 use crate::harness::{Prefix, Run, Running, Site};
 
 /// A rank with a grandchild in a session of its own, neither of which heeds a polite signal.
-const STUBBORN: &str = "trap '' TERM INT HUP; setsid sh -c 'echo ready $PPID; exec sleep 600' & wait";
+const STUBBORN: &str =
+    "trap '' TERM INT HUP; setsid sh -c 'echo ready $PPID; exec sleep 600' & wait";
 
 #[test]
 fn a_failed_rank_is_reported_and_the_others_go_on() {

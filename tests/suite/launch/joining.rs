@@ -86,9 +86,8 @@ fn init_carries_on_after_timeouts_whatever_strangers_send() {
         stream.write_all(garbage).unwrap();
         assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0);
     }
-    let impostor = |ticket: &str| {
-        Run::new(rank_program()).arg("hello").env("GASPI_RS_TICKET", ticket).fails()
-    };
+    let impostor =
+        |ticket: &str| Run::new(rank_program()).arg("hello").env("GASPI_RS_TICKET", ticket).fails();
     impostor(&ticket.replace(token, "1234")).assert_stderr("gaspi_run");
     impostor(&ticket.replace(",0,2,", ",1,2,")).assert_stderr("is rank 1 already");
     impostor("nonsense").assert_stderr("GASPI_RS_TICKET");

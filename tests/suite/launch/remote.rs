@@ -26,7 +26,8 @@ fn assert_arrives_intact(launcher: Run, files: &Scratch) {
     let script = format!(r#"hostname; pwd -P; printf '%s\n' "$ODD"; cat; {SHOW_ARGUMENTS}"#);
     let run = launcher.args(["sh", "-c", &script, "sh"]).args(AWKWARD).dir(&folder);
     let output = run.env("ODD", "x 'y'\n$z").stdin("input\n").succeeds();
-    let expected = format!("node1\n{}\nx 'y'\n$z\ninput\n{}\n", folder.display(), shown_arguments());
+    let expected =
+        format!("node1\n{}\nx 'y'\n$z\ninput\n{}\n", folder.display(), shown_arguments());
     assert_eq!(output.stdout, expected, "{output}");
 }
 
@@ -44,7 +45,8 @@ fn hosts_may_come_in_any_order() {
     let (Some(hosts), files) = (Hosts::new(2), Scratch::new()) else { return };
     let job = job(&hosts, &files, "node1 localhost NODE1 node0 10.77.0.2", r#"exec "$0" hello"#);
     let expected = [(0, 3), (0, 2), (1, 3), (1, 2), (2, 3)].into_iter().enumerate();
-    let expected = expected.map(|(rank, (local, of))| format!("rank {rank} of 5, local {local} of {of}"));
+    let expected =
+        expected.map(|(rank, (local, of))| format!("rank {rank} of 5, local {local} of {of}"));
     assert_eq!(job.arg(rank_program()).succeeds().sorted_lines(), expected.collect::<Vec<_>>());
 }
 
@@ -154,5 +156,7 @@ fn jobs_run_through_a_real_sshd() {
     let mut job = job.env("GASPI_RS_LINK_TIMEOUT", "1").spawn();
     job.wait_for_lines("ready", 2);
     hosts.cut(1);
-    assert!(!job.wait().assert_stderr("lost node1 with rank 1: it has been silent").status.success());
+    assert!(
+        !job.wait().assert_stderr("lost node1 with rank 1: it has been silent").status.success()
+    );
 }

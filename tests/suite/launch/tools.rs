@@ -15,7 +15,8 @@ fn the_table_shows_what_each_rank_waits_for(site: &Site) {
     let expected = [&["notif", "segment 3", "5"][..], &["stopped"], &["barrier", "group 0"]];
     let table = eventually("the table to show every wait", || {
         let table = table(site, &job);
-        let shows = |rank: usize| expected[rank].iter().all(|word| rows(&table, rank).contains(word));
+        let shows =
+            |rank: usize| expected[rank].iter().all(|word| rows(&table, rank).contains(word));
         (0..3).all(shows).then_some(table)
     });
     assert!(pids.iter().all(|pid| table.contains(pid)), "{table}");
@@ -45,7 +46,8 @@ fn a_timeout_prints_the_table_and_ends_the_job() {
 #[test]
 fn a_hang_after_a_death_prints_the_table_by_itself() {
     let mut job = Run::job(2, rank_program()).arg("hang-after-death").spawn();
-    let text = job.wait_until("the table", |job| Some(job.stderr()).filter(|it| it.contains("RANK")));
+    let text =
+        job.wait_until("the table", |job| Some(job.stderr()).filter(|it| it.contains("RANK")));
     assert!(rows(&text, 0).contains("segment 3") && rows(&text, 1).contains("SIGKILL"), "{text}");
 }
 

@@ -37,14 +37,14 @@ impl Job {
     }
 
     pub(super) fn ring_due_alarms(&mut self) {
-            let now = Instant::now();
-            while let Some(due) = self.alarms.iter().position(|(_, time)| now >= *time) {
-                let (alarm, _) = self.alarms.swap_remove(due);
-                self.ring(alarm);
-            }
-            if let Some(survey) = self.survey.take_if(|survey| survey.is_complete()) {
-                self.publish(survey);
-            }
+        let now = Instant::now();
+        while let Some(due) = self.alarms.iter().position(|(_, time)| now >= *time) {
+            let (alarm, _) = self.alarms.swap_remove(due);
+            self.ring(alarm);
+        }
+        if let Some(survey) = self.survey.take_if(|survey| survey.is_complete()) {
+            self.publish(survey);
+        }
     }
 
     pub(super) fn set_alarm(&mut self, alarm: Alarm, delay: Duration) {
@@ -118,5 +118,4 @@ impl Job {
             }
         }
     }
-
 }

@@ -16,9 +16,9 @@ use super::layout::Site;
 use super::roster::{self, Entry, Stage, name_ranks};
 use super::survey::{Purpose, Survey};
 use crate::startup::frame::{self, Blob};
+use crate::tools::cause;
 use crate::tools::messages::{Ending, Order, Plan, Report};
 use crate::tools::signals::{self, Received};
-use crate::tools::cause;
 use crate::{Rank, Result};
 use alarms::{Alarm, ENDING_PATIENCE, STRAGGLER_DELAY, STUCK_AFTER};
 

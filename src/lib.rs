@@ -10,6 +10,7 @@ mod report;
 pub mod runtime;
 mod settings;
 mod startup;
+mod sync;
 mod timeout;
 #[cfg(feature = "tools")]
 #[doc(hidden)]

@@ -1,8 +1,12 @@
 //! Safe wrappers around the operating system.
 
 pub mod dynlib;
+pub mod futex;
 pub mod interfaces;
+pub mod mapping;
+pub mod memory;
 pub mod numa;
+pub mod robust;
 pub mod thread;
 pub mod ticks;
 pub mod unix_socket;

@@ -1,1 +1,108 @@
-//! The core: one rank of a running job.
+//! The core: one rank of a running job, with GASPI's ids and rules.
+//!
+//! Every method checks its arguments and may be called from any thread.
+
+mod atomics;
+mod collective;
+pub mod fast;
+mod groups;
+mod join;
+mod letters;
+mod lifecycle;
+mod liveness;
+mod notifications;
+mod passive;
+mod queues;
+mod requests;
+mod segments;
+mod service;
+mod transfers;
+mod views;
+mod waiting;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+pub use lifecycle::{Identity, identity, idle, init, term, with};
+pub use notifications::Notification;
+pub use transfers::Transfer;
+
+use crate::control::board::Board;
+use crate::error::ensure;
+use crate::startup::LauncherLink;
+use crate::sync::bell::Bell;
+pub use crate::transport::combine::{Datatype, Operation};
+use crate::transport::fabric::Fabric;
+use crate::transport::shm::mail::Mail;
+use crate::transport::shm::node::{Node, Topic};
+use crate::{Config, Rank, Result};
+
+/// This process's part in its job. [`with`] lends it between [`init`] and [`term`].
+pub struct Runtime {
+    config: Config,
+    identity: Identity,
+    /// Whether the ranks of this host outnumber its cores.
+    crowded: bool,
+    /// Set by `term`, for the calls that are still waiting.
+    closed: AtomicBool,
+    map: join::Map,
+
+    node: Arc<Node>,
+    mail: Mail,
+    fabric: OnceLock<Fabric>,
+    launcher: LauncherLink,
+    /// By rank, whether the launcher has heard that the program knows of its end.
+    acknowledged: Box<[AtomicBool]>,
+    board: Board,
+    service: service::Service,
+
+    views: views::Views,
+    segments: segments::Segments,
+    queues: queues::Queues,
+    groups: groups::Groups,
+    ledger: collective::Ledger,
+    requests: requests::Requests,
+    passive: passive::Passive,
+}
+
+impl Runtime {
+    /// The limits that this rank was initialised with.
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// This rank's place in the job.
+    #[inline]
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// The transports in use, as one line.
+    pub fn describe_network(&self) -> String {
+        let shared =
+            format!("shared memory among {} of {} ranks", self.node.size, self.identity.size);
+        match self.fabric.get() {
+            Some(fabric) => format!("{shared}; {}", fabric.describe()),
+            None => shared,
+        }
+    }
+
+    #[inline]
+    fn check_rank(&self, rank: Rank) -> Result<()> {
+        let size = self.identity.size;
+        ensure!(rank < size, Rank, "rank {rank} is not below {size}");
+        Ok(())
+    }
+
+    /// The way to the ranks that share no memory with this one.
+    #[inline]
+    fn fabric(&self) -> &Fabric {
+        self.fabric.get().expect("opened whenever there is such a rank")
+    }
+
+    #[inline]
+    fn bell(&self, topic: Topic) -> &Bell {
+        self.node.own().bell(topic)
+    }
+}

@@ -1,10 +1,12 @@
 //! What the core asks of a transport, and what it hears back.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::region::Region;
+use super::shm::pool::Place;
 use crate::Rank;
-use crate::wire::wire_struct;
+use crate::wire::{wire_enum, wire_struct};
 
 wire_struct! {
     /// How a rank on another node names a segment.
@@ -15,6 +17,60 @@ wire_struct! {
         pub key: u64,
         /// What RMA calls offset 0.
         pub base: u64,
+    }
+}
+
+wire_enum! {
+    /// Where the ranks of its node find a segment's bytes.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Data {
+        0 => Home,
+        /// In the home of another segment, which has that many notifications.
+        1 => Inside { parent: Place, notifications: u32, offset: u64 },
+        /// In the owner's private memory.
+        2 => User { address: u64 },
+    }
+}
+
+wire_struct! {
+    /// All that a peer needs to address a segment.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Descriptor {
+        pub id: u8,
+        pub size: u64,
+        pub notifications: u32,
+        pub home: Place,
+        pub data: Data,
+        pub key: RemoteKey,
+    }
+}
+
+/// Which way bytes go, seen from the rank that posts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Write,
+    Read,
+}
+
+wire_enum! {
+    /// An atomic operation on a word.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Update {
+        0 => Add { amount: u64 },
+        1 => Swap { expected: u64, new: u64 },
+    }
+}
+
+impl Update {
+    /// Gives the old value. Programs build locks from these, so they are ordered like locks.
+    #[inline(always)]
+    pub fn apply(self, word: &AtomicU64) -> u64 {
+        match self {
+            Self::Add { amount } => word.fetch_add(amount, SeqCst),
+            Self::Swap { expected, new } => {
+                word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
+            }
+        }
     }
 }
 

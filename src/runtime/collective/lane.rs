@@ -1,0 +1,289 @@
+//! The rounds of one kind of collective on one group, as steps that never wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use super::ledger::Round;
+use super::recovery::Recovery;
+use super::rule::{Callback, Rule, Sum};
+use super::team::{Span, Team};
+use super::turn::LaneId;
+use crate::runtime::Runtime;
+use crate::runtime::letters::Letter;
+use crate::sync::bell::Bell;
+use crate::transport::fabric::Mark;
+use crate::transport::shm::desk::Desk;
+use crate::transport::shm::node::Topic;
+use crate::{Rank, Result};
+
+/// What a round is for.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub name: &'static str,
+    pub rule: Rule,
+    /// Lets the caller tell whether an unfinished round is the one that it means.
+    pub subject: u64,
+}
+
+pub(super) enum Stage {
+    /// This rank's writes to other nodes have to arrive before it contributes.
+    Flushing(Mark),
+    /// The members of this node before the given one have arrived.
+    Gathering(usize),
+    /// A leader has sent its part of the given step.
+    Exchanging(usize),
+    /// For the leader's word.
+    Listening,
+    /// The sum is the result.
+    Done,
+}
+
+pub struct Lane {
+    pub(super) team: Arc<Team>,
+    pub(super) desk: Desk,
+    id: LaneId,
+    /// The latest round that this rank has begun.
+    pub(super) number: u64,
+    /// Its call, until the program has had the result.
+    pub(super) call: Option<Call>,
+    pub(super) stage: Stage,
+    pub(super) sum: Sum,
+    pub(super) recovery: Option<Box<Recovery>>,
+}
+
+impl Lane {
+    pub fn new(team: &Arc<Team>, id: LaneId) -> Box<Self> {
+        Box::new(Self {
+            team: Arc::clone(team),
+            desk: Desk::new(&team.table, id as usize),
+            id,
+            number: 0,
+            call: None,
+            stage: Stage::Done,
+            sum: Sum::default(),
+            recovery: None,
+        })
+    }
+
+    pub fn team(&self) -> &Arc<Team> {
+        &self.team
+    }
+
+    pub(super) fn round(&self) -> Round {
+        Round { key: self.team.key, lane: self.id as u8, number: self.number }
+    }
+
+    #[inline]
+    pub(super) fn begin(&mut self, runtime: &Runtime, call: Call, bytes: &[u8]) -> Result<()> {
+        self.desk.stage(self.number + 1, bytes)?;
+        self.number += 1;
+        if self.team.spans_nodes() {
+            self.recovery = None;
+            self.stage = Stage::Flushing(runtime.fabric().mark_writes());
+        } else {
+            self.desk.publish(self.number);
+            self.stage = Stage::Gathering(0);
+        }
+        self.call = Some(call);
+        Ok(())
+    }
+
+    pub(super) fn id(&self) -> LaneId {
+        self.id
+    }
+
+    /// The program has had the result.
+    #[inline]
+    pub(super) fn finish(&mut self) {
+        self.call = None;
+        self.desk.finish(self.number);
+    }
+
+    /// What rings when the present stage can go on.
+    #[inline]
+    pub(super) fn bell<'a>(&self, runtime: &'a Runtime) -> &'a Bell {
+        match self.stage {
+            Stage::Flushing(_) => runtime.bell(Topic::Progress),
+            Stage::Exchanging(_) => runtime.bell(Topic::Collective),
+            _ => self.desk.bell(&runtime.node),
+        }
+    }
+
+    /// Moves `Gathering` on, and says whether all of this node's members have arrived.
+    #[inline]
+    pub(super) fn has_gathered(&mut self) -> bool {
+        let Stage::Gathering(next) = &mut self.stage else { return false };
+        while *next < self.desk.size() && self.desk.has_arrived(*next, self.number) {
+            *next += 1;
+        }
+        *next == self.desk.size()
+    }
+
+    /// Combines the contributions of this node's members, who have all arrived.
+    #[inline]
+    pub(super) fn add_up_node(
+        &mut self,
+        rule: Rule,
+        mut callback: Option<&mut Callback<'_>>,
+    ) -> Result<()> {
+        let Self { desk, sum, number, .. } = self;
+        if let Rule::Meet = rule {
+            sum.start(&[]);
+            return Ok(());
+        }
+        desk.read(0, *number, |bytes| sum.start(bytes))?;
+        for member in 1..desk.size() {
+            desk.read(member, *number, |bytes| sum.add(rule, callback.as_deref_mut(), bytes))??;
+        }
+        Ok(())
+    }
+
+    /// Does what can be done now, and says whether the result is there.
+    pub(super) fn advance(
+        &mut self,
+        runtime: &Runtime,
+        rule: Rule,
+        mut callback: Option<&mut Callback<'_>>,
+    ) -> Result<bool> {
+        loop {
+            let next = match &mut self.stage {
+                Stage::Done => return Ok(true),
+                Stage::Flushing(mark) => match runtime.fabric().reached(mark) {
+                    true => Some(self.contribute(runtime)?),
+                    false => None,
+                },
+                Stage::Gathering(_) => self.gather(runtime, rule, callback.as_deref_mut())?,
+                &mut Stage::Exchanging(step) => {
+                    self.exchange(runtime, step, rule, callback.as_deref_mut())?
+                }
+                Stage::Listening => {
+                    let Self { desk, sum, number, .. } = self;
+                    let heard = desk.announcement(*number, |bytes| sum.start(bytes))?;
+                    heard.map(|()| self.conclude(runtime)).transpose()?
+                }
+            };
+            let Some(next) = next else { return Ok(false) };
+            self.stage = next;
+        }
+    }
+
+    fn contribute(&mut self, runtime: &Runtime) -> Result<Stage> {
+        let (round, team) = (self.round(), &self.team);
+        let own = (team.position - team.local.start) as usize;
+        self.desk.read(own, self.number, |bytes| runtime.ledger.contribute(round, team, bytes))?;
+        self.desk.publish(self.number);
+        // Pairs with the same fence of the other members: the last to arrive sees them all.
+        fence(SeqCst);
+        Ok(Stage::Gathering(0))
+    }
+
+    fn gather(
+        &mut self,
+        runtime: &Runtime,
+        rule: Rule,
+        callback: Option<&mut Callback<'_>>,
+    ) -> Result<Option<Stage>> {
+        if !self.has_gathered() {
+            return Ok(None);
+        }
+        self.desk.bell(&runtime.node).ring();
+        if !self.team.is_leader() && self.team.spans_nodes() {
+            return Ok(Some(Stage::Listening));
+        }
+        self.add_up_node(rule, callback)?;
+        if !self.team.spans_nodes() {
+            return Ok(Some(Stage::Done));
+        }
+        self.start_step(runtime, 0).map(Some)
+    }
+
+    /// Sends the sum, which is this leader's part of `step`, or concludes after the last.
+    fn start_step(&mut self, runtime: &Runtime, step: usize) -> Result<Stage> {
+        let round = self.round();
+        let Some(plan) = self.team.steps.get(step) else { return self.conclude(runtime) };
+        for receiver in &plan.receivers {
+            runtime.send(*receiver, &Letter::Piece { round, span: plan.own }, self.sum.bytes())?;
+        }
+        runtime.ledger.record(round, plan.own, self.sum.bytes());
+        Ok(Stage::Exchanging(step))
+    }
+
+    fn exchange(
+        &mut self,
+        runtime: &Runtime,
+        step: usize,
+        rule: Rule,
+        callback: Option<&mut Callback<'_>>,
+    ) -> Result<Option<Stage>> {
+        let (round, plan) = (self.round(), &self.team.steps[step]);
+        let piece = |span: Span| runtime.ledger.piece(round, span);
+        let Some((other, own)) =
+            piece(plan.other).and_then(|other| Some((other, piece(plan.own)?)))
+        else {
+            return Ok(None);
+        };
+        let (left, right) =
+            if plan.own.start < plan.other.start { (own, other) } else { (other, own) };
+        self.sum.start(&left);
+        self.sum.add(rule, callback, &right)?;
+        self.start_step(runtime, step + 1).map(Some)
+    }
+
+    /// Makes the sum, which is the result of a round between nodes, known to those who may need it.
+    pub(super) fn conclude(&mut self, runtime: &Runtime) -> Result<Stage> {
+        if self.team.is_leader() && self.desk.size() > 1 {
+            self.desk.announce(self.number, self.sum.bytes())?;
+            self.desk.bell(&runtime.node).ring();
+        }
+        runtime.ledger.conclude(self.round(), self.team.everyone(), self.sum.bytes());
+        Ok(Stage::Done)
+    }
+
+    /// The members of this node that have not arrived, with their numbers at the desk.
+    pub(super) fn missing(&self) -> impl Iterator<Item = (usize, Rank)> {
+        let neighbours = self.team.neighbours().iter().copied().enumerate();
+        neighbours.filter(|(member, _)| !self.desk.has_arrived(*member, self.number))
+    }
+
+    /// What the round waits for.
+    pub(super) fn describe(&self) -> String {
+        let listed = |ranks: &mut dyn Iterator<Item = Rank>| {
+            let mut names: Vec<_> = ranks.take(17).map(|rank| rank.to_string()).collect();
+            if let Some(last) = names.get_mut(16) {
+                *last = "...".into();
+            }
+            match &names[..] {
+                [one] => format!("rank {one} has not arrived"),
+                _ => format!("ranks {} have not arrived", names.join(", ")),
+            }
+        };
+        match self.stage {
+            Stage::Flushing(_) => "earlier writes to other nodes are under way".into(),
+            Stage::Gathering(_) => listed(&mut self.missing().map(|(_, rank)| rank)),
+            Stage::Exchanging(step) => {
+                let plan = &self.team.steps[step];
+                let ranks = &self.team.order[plan.other.start as usize..plan.other.end as usize];
+                let who = listed(&mut ranks.iter().copied());
+                let some = if ranks.len() > 1 { "some of " } else { "" };
+                format!("{some}{who} (no word from rank {})", plan.sender)
+            }
+            Stage::Listening | Stage::Done => {
+                format!(
+                    "this node has arrived; rank {} waits for the others",
+                    self.team.neighbours()[0]
+                )
+            }
+        }
+    }
+}
+
+impl Runtime {
+    /// Ends a lane, and gives its desk, which other members may still read.
+    pub(in crate::runtime) fn close_lane(&self, lane: Box<Lane>) -> Desk {
+        lane.team.table.close();
+        if lane.team.spans_nodes() {
+            self.ledger.close(lane.round());
+        }
+        lane.desk
+    }
+}

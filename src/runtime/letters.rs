@@ -1,0 +1,135 @@
+//! The messages between cores, on either transport. Some have bytes after their fields.
+
+use super::Runtime;
+use super::collective::{Absent, Round, Span};
+use super::liveness::die;
+use super::requests::Request;
+use crate::control::logger;
+use crate::sync::epoch::Pin;
+use crate::transport::request::{Descriptor, Inbox};
+use crate::transport::shm::node::Topic;
+use crate::wire::{Wire, wire_enum};
+use crate::{Rank, Result, report};
+
+wire_enum! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub(super) enum Letter {
+        0 => Register { descriptor: Descriptor },
+        /// Does nothing; its confirmation is the answer.
+        1 => Ping,
+        2 => Kill,
+        /// Text for the logger follows.
+        3 => Print,
+        4 => Request { id: u64, segment: u8, serial: u64, offset: u64, request: Request },
+        5 => Reply { id: u64, served: bool },
+        6 => Passive { id: u64 },
+        7 => Taken { id: u64 },
+        /// The sender has deleted a group whose commit was unfinished.
+        8 => Withdrawn { members: u64, attempt: u64 },
+        /// The combined contributions of `span` follow.
+        9 => Piece { round: Round, span: Span },
+        /// The sender will not play its further part in the round.
+        10 => Abandoned { round: Round },
+        /// Asks for all pieces, and which of `absent` the receiver knows to be gone.
+        11 => Inquiry { round: Round, absent: Vec<Absent> },
+        12 => Testimony { round: Round, gone: Vec<Rank> },
+    }
+}
+
+impl Letter {
+    /// Whom it wakes on this node. A letter that only a waiting call needs leaves the service
+    /// thread asleep.
+    fn topic(&self) -> Topic {
+        match self {
+            Self::Reply { .. } | Self::Taken { .. } => Topic::Progress,
+            Self::Passive { .. } => Topic::Passive,
+            _ => Topic::Service,
+        }
+    }
+}
+
+impl Runtime {
+    /// Never waits. A letter to a rank that has gone is dropped.
+    pub(super) fn send(&self, to: Rank, letter: &Letter, bytes: &[u8]) -> Result<()> {
+        let parts = [&letter.to_bytes(), bytes];
+        match self.map.member(to) {
+            Some(member) => self.mail.send(member, &parts, letter.topic()),
+            None => {
+                self.fabric().send(to, &parts);
+                Ok(())
+            }
+        }
+    }
+
+    /// Sends where no call could return the error.
+    pub(super) fn tell(&self, to: Rank, letter: &Letter, bytes: &[u8]) {
+        if let Err(error) = self.send(to, letter, bytes) {
+            report::line(format_args!("cannot reach rank {to}: {error}"));
+        }
+    }
+
+    /// Handles every letter that the ranks of this node have sent so far.
+    pub(super) fn read_mail(&self) -> Result<()> {
+        self.mail.drain(|member, bytes| self.letter(self.map.neighbours[member], bytes))
+    }
+
+    /// Hands `text` to the logger on the host of `rank`, or of this rank if that cannot be done.
+    pub fn print_at(&self, rank: Rank, text: &[u8]) -> Result<()> {
+        let host = |rank: Rank| self.map.host.get(usize::from(rank));
+        if host(rank).is_some() && host(rank) != host(self.identity.rank) && self.is_present(rank) {
+            return self.send(rank, &Letter::Print, text);
+        }
+        logger::deliver(text);
+        Ok(())
+    }
+}
+
+impl Inbox for Runtime {
+    fn letter(&self, from: Rank, mut bytes: &[u8]) {
+        let Some(letter) = Letter::take(&mut bytes) else {
+            return report::line(format_args!("dropped an unreadable message from rank {from}"));
+        };
+        match letter {
+            Letter::Register { descriptor } => self.views.learn(&Pin::new(), from, descriptor),
+            Letter::Ping => {}
+            Letter::Kill => die(),
+            Letter::Print => logger::deliver(bytes),
+            Letter::Request { id, segment, serial, offset, request } => {
+                self.serve_request(from, id, (segment, serial, offset), request, bytes);
+            }
+            Letter::Reply { id, served } => self.take_reply(id, served.then_some(bytes)),
+            Letter::Passive { id } => self.queue_passive(from, id, bytes),
+            Letter::Taken { id } => self.passive_taken(id),
+            Letter::Withdrawn { members, attempt } => self.note_withdrawal(members, attempt),
+            Letter::Piece { round, span } => self.take_piece(round, span, bytes),
+            Letter::Abandoned { round } => self.note_abandonment(round),
+            Letter::Inquiry { round, absent } => self.testify(from, round, &absent),
+            Letter::Testimony { round, gone } => self.take_testimony(from, round, gone),
+        }
+    }
+
+    fn wake(&self) {
+        self.bell(Topic::Progress).ring();
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_bytes_are_refused_or_encode_back(
+            tag in 0..32u8,
+            rest in prop::collection::vec(prop_oneof![Just(0u8), Just(1), any::<u8>()], 0..128),
+        ) {
+            let bytes = [&[tag], &rest[..]].concat();
+            let mut input = &bytes[..];
+            if let Some(letter) = Letter::take(&mut input) {
+                prop_assert_eq!([&letter.to_bytes(), input].concat(), bytes);
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Who is still in the job: the state vector, ping and kill.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::process::{Signal, kill_process};
+
+use super::Runtime;
+use super::letters::Letter;
+use crate::control::Presence;
+use crate::error::{ensure, error};
+use crate::timeout::Deadline;
+use crate::transport::request::Failure;
+use crate::transport::shm::node::Topic;
+use crate::{Error, Rank, Result, Timeout};
+
+/// Ends the process as `proc_kill` promises: at once, and with no handler or exit hook.
+pub(super) fn die() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(255) }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Dead(rank) => error!(General, "rank {rank} is dead"),
+            Failure::Unserved(rank) => {
+                error!(General, "rank {rank} has left the job or deleted the segment")
+            }
+        }
+    }
+}
+
+impl Runtime {
+    #[inline]
+    pub(super) fn presence(&self, rank: Rank) -> Presence {
+        match self.map.member(rank) {
+            Some(member) => self.node.members()[member].life.presence(),
+            None => self.fabric().presence(rank),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_present(&self, rank: Rank) -> bool {
+        self.presence(rank) == Presence::Present
+    }
+
+    /// Every call connects on demand, so this only checks the rank.
+    pub fn connect(&self, rank: Rank) -> Result<()> {
+        self.check_rank(rank)?;
+        if self.presence(rank) == Presence::Dead { Err(Failure::Dead(rank).into()) } else { Ok(()) }
+    }
+
+    /// Connections stay until term, so this only checks the rank.
+    pub fn disconnect(&self, rank: Rank) -> Result<()> {
+        self.check_rank(rank)
+    }
+
+    /// Calls `visit` with every rank and whether it is known to be dead.
+    pub fn states(&self, mut visit: impl FnMut(Rank, bool)) -> Result<()> {
+        for rank in 0..self.identity.size {
+            let dead = self.presence(rank) == Presence::Dead;
+            if dead {
+                self.acknowledge_end(rank);
+            }
+            visit(rank, dead);
+        }
+        Ok(())
+    }
+
+    /// Fails if the rank is dead. One that has left through term is not.
+    pub fn ping(&self, rank: Rank, timeout: Timeout) -> Result<()> {
+        self.check_rank(rank)?;
+        let mut outcome = Ok(());
+        if self.map.member(rank).is_none() && self.is_present(rank) {
+            outcome =
+                self.send_confirmed(rank, (0, &Letter::Ping), "ping", &Deadline::new(timeout));
+        }
+        if self.presence(rank) == Presence::Dead {
+            self.acknowledge_end(rank);
+            return Err(Failure::Dead(rank).into());
+        }
+        outcome
+    }
+
+    /// Ends another rank with exit status 255, and returns once it has gone.
+    pub fn kill(&self, rank: Rank, timeout: Timeout) -> Result<()> {
+        self.check_rank(rank)?;
+        ensure!(rank != self.identity.rank, Rank, "rank {rank} cannot kill itself");
+        self.acknowledge_end(rank);
+        match self.map.member(rank) {
+            Some(member) => {
+                let victim = &self.node.members()[member];
+                // Published by the bell's fence.
+                victim.doomed.store(1, Relaxed);
+                victim.bell(Topic::Service).ring();
+                if let Some(thread) = self.node.thread_of(member) {
+                    // A stopped rank has to run to end. If it has ended already, all is well.
+                    let _ = kill_process(thread, Signal::CONT);
+                }
+            }
+            None => self.send(rank, &Letter::Kill, &[])?,
+        }
+        self.wait_for(self.bell(Topic::Progress), &Deadline::new(timeout), |look| {
+            look.describe(|| format!("proc_kill: rank {rank} has not ended"));
+            Ok((!self.is_present(rank)).then_some(()))
+        })
+    }
+
+    /// Tells the launcher, once, that the program knows of this rank's end.
+    fn acknowledge_end(&self, rank: Rank) {
+        // Only saves repeated messages, so it orders nothing.
+        if !self.acknowledged[usize::from(rank)].swap(true, Relaxed) {
+            self.launcher.failure_handled(rank);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Waiting: spin briefly, then yield, then sleep.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::Runtime;
+use crate::control::board::Posting;
+use crate::error::error;
+use crate::sync::bell::{Armed, Bell};
+use crate::timeout::Deadline;
+use crate::transport::fabric::Fabric;
+use crate::{ErrorKind, Result, Timeout};
+
+/// Probes between two looks at the clock.
+const SPINS: u32 = 128;
+const SPIN_TIME: Duration = Duration::from_micros(20);
+/// Waking from sleep takes tens of microseconds, which is little after this long.
+const YIELD_TIME: Duration = Duration::from_millis(2);
+const CROWDED_YIELD_TIME: Duration = Duration::from_micros(300);
+/// Nobody rings for a death, so sleepers look this often.
+const TICK: Duration = Duration::from_millis(100);
+/// A program's fruitless polls between two yields.
+const POLLS_PER_YIELD: u32 = 8;
+
+/// What a probe should do besides checking its condition.
+#[derive(Default)]
+pub(super) struct Look {
+    /// There is time to check for failures.
+    pub thorough: bool,
+    wants_notice: bool,
+    notice: Option<String>,
+}
+
+impl Look {
+    /// Says what the call waits for. `text` runs only once the wait is long.
+    #[inline]
+    pub fn describe(&mut self, text: impl FnOnce() -> String) {
+        if self.wants_notice {
+            self.notice = Some(text());
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Awake,
+    Armed(Armed),
+    /// The time is up, and the last probe is under way.
+    Expired,
+}
+
+struct Waiter<'a> {
+    runtime: &'a Runtime,
+    fabric: Option<&'a Fabric>,
+    bell: &'a Bell,
+    deadline: &'a Deadline,
+    phase: Phase,
+    posting: Option<Posting<'a>>,
+}
+
+impl Runtime {
+    /// Probes until it gives a value or an error, or the time is up. Whoever makes the probe succeed
+    /// must ring `bell`.
+    #[inline]
+    pub(super) fn wait_for<T>(
+        &self,
+        bell: &Bell,
+        deadline: &Deadline,
+        probe: impl FnMut(&mut Look) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.wait_driving(self.fabric.get(), bell, deadline, probe)
+    }
+
+    /// As `wait_for`, where `fabric` is `None` if the condition does not depend on the network.
+    #[inline]
+    pub(super) fn wait_driving<T>(
+        &self,
+        fabric: Option<&Fabric>,
+        bell: &Bell,
+        deadline: &Deadline,
+        mut probe: impl FnMut(&mut Look) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let phase = Phase::Awake;
+        let mut waiter = Waiter { runtime: self, fabric, bell, deadline, phase, posting: None };
+        let mut look = Look::default();
+        let patient = fabric.is_none() && !self.crowded && deadline.timeout() != Timeout::TEST;
+        let mut spins = if patient { SPINS } else { 0 };
+        loop {
+            if let Some(value) = probe(&mut look)? {
+                return Ok(value);
+            }
+            if spins > 0 {
+                spins -= 1;
+                std::hint::spin_loop();
+            } else {
+                spins = waiter.pause(&mut look)?;
+            }
+        }
+    }
+
+    /// Called when a program's poll has found nothing. What it waits for may need this core.
+    #[inline]
+    pub(super) fn polled_in_vain(&self) {
+        thread_local!(static POLLS: Cell<u32> = const { Cell::new(0) });
+        if self.crowded {
+            POLLS.set((POLLS.get() + 1) % POLLS_PER_YIELD);
+            if POLLS.get() == 0 {
+                std::thread::yield_now();
+            }
+        }
+    }
+}
+
+impl Waiter<'_> {
+    /// Passes the time until the next probe, and gives the number of spins that follow it.
+    #[inline(never)]
+    fn pause(&mut self, look: &mut Look) -> Result<u32> {
+        let runtime = self.runtime;
+        if runtime.closed.load(Relaxed) {
+            return Err(error!(NotInitialized, "another thread ended the job during the call"));
+        }
+        match self.phase {
+            Phase::Expired => {
+                runtime.polled_in_vain();
+                return Err(ErrorKind::Timeout.into());
+            }
+            _ if self.deadline.expired() => {
+                self.poll();
+                (self.phase, look.thorough) = (Phase::Expired, true);
+            }
+            Phase::Armed(armed) => self.sleep(armed, look),
+            Phase::Awake => {
+                let waited = self.deadline.elapsed();
+                if !runtime.crowded && waited < SPIN_TIME {
+                    self.poll();
+                    return Ok(if self.fabric.is_some() { 0 } else { SPINS });
+                }
+                if waited < if runtime.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME } {
+                    if !self.poll() {
+                        std::thread::yield_now();
+                    }
+                } else {
+                    (self.phase, look.thorough) = (Phase::Armed(self.bell.arm()), true);
+                    look.wants_notice = waited >= TICK;
+                }
+            }
+        }
+        Ok(0)
+    }
+
+    fn poll(&self) -> bool {
+        self.fabric.is_some_and(Fabric::poll)
+    }
+
+    fn sleep(&mut self, armed: Armed, look: &mut Look) {
+        if let Some(text) = look.notice.take() {
+            if self.posting.is_none() {
+                self.posting = self.runtime.board.claim(self.deadline.elapsed());
+            }
+            if let Some(posting) = &mut self.posting {
+                posting.show(text);
+            }
+        }
+        if let Some(fabric) = self.runtime.fabric.get() {
+            fabric.hand_over();
+        }
+        self.bell.sleep(armed, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
+        *look = Look::default();
+        self.phase = Phase::Awake;
+    }
+}

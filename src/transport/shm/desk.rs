@@ -1,0 +1,315 @@
+//! Where the members of a group on one node leave their contributions for each other.
+//!
+//! Each member writes only its own seat and reads the others', so nobody holds anything that another
+//! needs. Stamps count from the group's random key, so a seat's earlier groups cannot be mistaken
+//! for this one.
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use super::node::Node;
+use super::pool::Extent;
+use super::post::{INLINE, Post};
+use crate::Result;
+use crate::control::Presence;
+use crate::error::ensure;
+use crate::os::mapping::Shared;
+use crate::sync::bell::Bell;
+use crate::sync::{Padded, lock};
+
+/// Seats per rank: its groups, and as many deleted ones that a slow member still reads.
+pub const SEATS: usize = 512;
+/// The kinds of collective that run side by side on one group.
+pub const LANES: usize = 4;
+/// Rounds use the first two posts in turn. The third is for a result from other nodes.
+const POSTS: usize = 3;
+const RESULT: usize = 2;
+
+#[repr(C)]
+pub struct Seat {
+    key: AtomicU64,
+    /// Equals `key` once the member has deleted the group.
+    closed: AtomicU64,
+    /// By lane, the stamp of the last round that the member has finished reading.
+    finished: Padded<[AtomicU64; LANES]>,
+    posts: [[Post; POSTS]; LANES],
+}
+
+// SAFETY: `repr(C)`, and atomics only.
+unsafe impl Shared for Seat {}
+
+fn find_seat(node: &Node, member: usize, key: u64) -> Option<&Seat> {
+    // Both pair with the Release stores in `Table::new`.
+    let used = node.members()[member].seats_used.load(Acquire) as usize;
+    (0..used).map(|seat| node.seat(member, seat)).find(|seat| seat.key.load(Acquire) == key)
+}
+
+/// What `member` contributed to a round, for a rank that need not be in the group. The member must
+/// be unable to go two rounds further meanwhile.
+pub fn contribution(
+    node: &Node,
+    member: usize,
+    key: u64,
+    lane: usize,
+    round: u64,
+) -> Option<Vec<u8>> {
+    let post = &find_seat(node, member, key)?.posts.get(lane)?[round as usize % 2];
+    let shown = post.shows(key.wrapping_add(round));
+    shown.then(|| read_post(node, post, &mut None, <[u8]>::to_vec).ok())?
+}
+
+#[inline]
+fn read_post<T>(
+    node: &Node,
+    post: &Post,
+    overflow: &mut Option<Extent>,
+    read: impl FnOnce(&[u8]) -> T,
+) -> Result<T> {
+    let length = post.length();
+    if length <= INLINE {
+        return Ok(read(post.read(&mut [0; INLINE])));
+    }
+    let extent = match overflow {
+        Some(extent) if extent.place() == post.place() => extent,
+        _ => overflow.insert(node.pool.attach(post.place())?),
+    };
+    // SAFETY: `bytes` checks the range, and the owner leaves it alone until all have finished.
+    Ok(read(unsafe { std::slice::from_raw_parts(extent.mapping().bytes(0, length), length) }))
+}
+
+/// A group's members on this node, numbered from 0.
+pub struct Table {
+    node: Arc<Node>,
+    key: u64,
+    own_seat: usize,
+    me: usize,
+    /// Each one's number on the node, and its seat once that has been found.
+    members: Box<[(usize, AtomicPtr<Seat>)]>,
+}
+
+impl Table {
+    /// Takes a seat. `members` are numbers on the node, this rank's among them.
+    pub fn new(node: &Arc<Node>, key: u64, members: &[usize]) -> Result<Arc<Self>> {
+        let mut spare = lock(&node.spare_seats);
+        let used = &node.own().seats_used;
+        let own_seat = spare.pop().unwrap_or(used.load(Relaxed) as usize);
+        ensure!(
+            own_seat < SEATS,
+            TooManyGroups,
+            "other members have not finished the collectives of hundreds of deleted groups"
+        );
+        // Both pair with the Acquire loads in `find_seat`.
+        node.seat(node.me, own_seat).key.store(key, Release);
+        used.fetch_max(own_seat as u32 + 1, Release);
+        let me = members.iter().position(|member| *member == node.me).expect("a member");
+        let members = members.iter().map(|member| (*member, AtomicPtr::default())).collect();
+        Ok(Arc::new(Self { node: Arc::clone(node), key, own_seat, me, members }))
+    }
+
+    #[inline]
+    fn seat(&self, index: usize) -> Option<&Seat> {
+        // The pointer is only a cache: the stamps order what lies behind it.
+        match NonNull::new(self.members[index].1.load(Relaxed)) {
+            // SAFETY: it points into the memory of `self.node`.
+            Some(seat) => Some(unsafe { seat.as_ref() }),
+            None => self.look_for_seat(index),
+        }
+    }
+
+    #[cold]
+    fn look_for_seat(&self, index: usize) -> Option<&Seat> {
+        let (member, cache) = &self.members[index];
+        let seat = find_seat(&self.node, *member, self.key)?;
+        cache.store(ptr::from_ref(seat).cast_mut(), Relaxed);
+        Some(seat)
+    }
+
+    #[inline]
+    fn own(&self) -> &Seat {
+        self.seat(self.me).expect("taken in `new`")
+    }
+
+    /// Tells the others that this rank will contribute no more.
+    pub fn close(&self) {
+        // Pairs with `has_closed`: earlier contributions are visible.
+        self.own().closed.store(self.key, Release);
+    }
+
+    pub fn has_closed(&self, index: usize) -> bool {
+        // Pairs with `close`, and with `new` for a seat that has been taken again.
+        let closed = |seat: &Seat| {
+            seat.closed.load(Acquire) == self.key || seat.key.load(Acquire) != self.key
+        };
+        self.seat(index).is_some_and(closed)
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        lock(&self.node.spare_seats).push(self.own_seat);
+    }
+}
+
+/// One lane of a table. Rounds count from 1, and a member starts one after finishing the last.
+pub struct Desk {
+    table: Arc<Table>,
+    lane: usize,
+    /// Part of `table.node`, found once.
+    bell: NonNull<Bell>,
+    published: u64,
+    /// By member and post, the memory of contributions that are too long for it.
+    overflow: Vec<[Option<Extent>; POSTS]>,
+}
+
+// SAFETY: the pointer is to a `Sync` value that `table` keeps alive.
+unsafe impl Send for Desk {}
+
+impl Desk {
+    pub fn new(table: &Arc<Table>, lane: usize) -> Self {
+        let bell = table.node.group_bell(table.key.wrapping_add(lane as u64)).into();
+        let overflow = table.members.iter().map(|_| Default::default()).collect();
+        Self { table: Arc::clone(table), lane, bell, published: 0, overflow }
+    }
+
+    #[inline]
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.table.members.len()
+    }
+
+    /// Rung by the members that see a round complete on this node. It lives as long as `node`.
+    #[inline]
+    pub fn bell<'a>(&self, node: &'a Arc<Node>) -> &'a Bell {
+        assert!(Arc::ptr_eq(node, &self.table.node));
+        // SAFETY: it points into the memory of `node`.
+        unsafe { self.bell.as_ref() }
+    }
+
+    #[inline]
+    fn stamp(&self, round: u64) -> u64 {
+        self.table.key.wrapping_add(round)
+    }
+
+    /// Copies this rank's contribution into place, where nobody looks before [`Desk::publish`].
+    #[inline]
+    pub fn stage(&mut self, round: u64, bytes: &[u8]) -> Result<()> {
+        self.write(round as usize % 2, bytes)
+    }
+
+    #[inline]
+    pub fn publish(&mut self, round: u64) {
+        self.published = round;
+        self.table.own().posts[self.lane][round as usize % 2].publish(self.stamp(round));
+    }
+
+    #[inline]
+    fn write(&mut self, post: usize, bytes: &[u8]) -> Result<()> {
+        let overflow = &mut self.overflow[self.table.me][post];
+        let post = &self.table.own().posts[self.lane][post];
+        if bytes.len() <= INLINE {
+            post.fill(bytes);
+            return Ok(());
+        }
+        let extent = match overflow {
+            Some(extent) if extent.mapping().length() >= bytes.len() => extent,
+            _ => overflow.insert(self.table.node.pool.allocate(bytes.len() as u64)?),
+        };
+        let target = extent.mapping().bytes(0, bytes.len());
+        // SAFETY: `bytes` checked the range, and everyone has finished with the post's last round.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        post.refer(extent.place(), bytes.len());
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_arrived(&self, index: usize, round: u64) -> bool {
+        self.shows(index, round as usize % 2, round)
+    }
+
+    #[inline]
+    fn shows(&self, index: usize, post: usize, round: u64) -> bool {
+        self.table
+            .seat(index)
+            .is_some_and(|seat| seat.posts[self.lane][post].shows(self.stamp(round)))
+    }
+
+    /// Reads the contribution of a member that has arrived, or this rank's staged one.
+    #[inline]
+    pub fn read<T>(
+        &mut self,
+        index: usize,
+        round: u64,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        self.read_post(index, round as usize % 2, read)
+    }
+
+    #[inline]
+    fn read_post<T>(
+        &mut self,
+        index: usize,
+        post: usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        let seat = self.table.seat(index).expect("a member that has arrived");
+        read_post(
+            &self.table.node,
+            &seat.posts[self.lane][post],
+            &mut self.overflow[index][post],
+            read,
+        )
+    }
+
+    /// For the first member: passes on the result of a round that spans nodes.
+    pub fn announce(&mut self, round: u64, bytes: &[u8]) -> Result<()> {
+        self.write(RESULT, bytes)?;
+        self.table.own().posts[self.lane][RESULT].publish(self.stamp(round));
+        Ok(())
+    }
+
+    pub fn announcement<T>(
+        &mut self,
+        round: u64,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        self.shows(0, RESULT, round).then(|| self.read_post(0, RESULT, read)).transpose()
+    }
+
+    /// Says that this rank has read all it needs of the round.
+    #[inline]
+    pub fn finish(&self, round: u64) {
+        // Pairs with `is_read`.
+        self.table.own().finished[self.lane].store(self.stamp(round), Release);
+    }
+
+    /// Whether no other member will read this rank's contributions any more.
+    pub fn is_read(&self) -> bool {
+        let table = &self.table;
+        let has_finished = |index: usize| {
+            // Pairs with `finish`.
+            let finished = table.seat(index).map(|seat| seat.finished[self.lane].load(Acquire));
+            finished == Some(self.stamp(self.published))
+                || table.has_closed(index)
+                || table.node.members()[table.members[index].0].life.presence() != Presence::Present
+        };
+        self.published == 0 || (0..self.size()).filter(|index| *index != table.me).all(has_finished)
+    }
+}
+
+impl Drop for Desk {
+    fn drop(&mut self) {
+        // A rank may leave while others still read. That memory then goes when the job ends.
+        if !self.is_read() {
+            self.overflow[self.table.me]
+                .iter_mut()
+                .flatten()
+                .for_each(|extent| extent.frees = false);
+        }
+    }
+}

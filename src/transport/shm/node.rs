@@ -1,0 +1,180 @@
+//! The memory that all ranks of a node share from init on: who is there, and how to wake them.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use rustix::process::Pid;
+
+use super::desk::{SEATS, Seat};
+use super::foreign::CopyLane;
+use super::pool::Pool;
+use crate::Result;
+use crate::control::Presence;
+use crate::os::mapping::{Mapping, Shared};
+use crate::os::robust::{self, OWNER_DIED};
+use crate::sync::Padded;
+use crate::sync::bell::Bell;
+
+/// No thread has this id, so the kernel leaves it alone.
+const LEFT: u32 = OWNER_DIED - 1;
+const GROUP_BELLS: usize = 64;
+
+/// What a rank's threads sleep on, so that one kind of traffic does not wake them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// The service thread has work.
+    Service,
+    /// A request has completed or has been answered.
+    Progress,
+    Passive,
+    Tagged,
+    /// A partial result has come from another node.
+    Collective,
+    /// Another thread has finished with a group.
+    Turn,
+}
+
+/// The id of a rank's service thread, until the rank leaves or dies.
+#[repr(transparent)]
+pub struct Life(AtomicU32);
+
+impl Life {
+    #[inline(always)]
+    pub fn is_dead(&self) -> bool {
+        // Only decides the fate of a request, so it orders nothing.
+        self.0.load(Relaxed) & OWNER_DIED != 0
+    }
+
+    #[inline]
+    pub fn presence(&self) -> Presence {
+        // Pairs with `end` and the kernel's update: what the rank did before is visible.
+        match self.0.load(Acquire) {
+            LEFT => Presence::Left,
+            word if word & OWNER_DIED != 0 => Presence::Dead,
+            _ => Presence::Present,
+        }
+    }
+
+    /// Runs `body`, during which this thread's end is the rank's death.
+    pub fn hold(&self, body: impl FnOnce(std::io::Result<()>)) {
+        robust::watch(&self.0, body);
+    }
+
+    pub fn end(&self, presence: Presence) {
+        // Pairs with `presence`.
+        self.0.store(if presence == Presence::Left { LEFT } else { OWNER_DIED }, Release);
+    }
+}
+
+/// One rank's part.
+#[repr(C)]
+pub struct Member {
+    pub life: Life,
+    /// Set by the rank that kills this one.
+    pub doomed: AtomicU32,
+    /// One more than the highest seat that it has used.
+    pub seats_used: AtomicU32,
+    /// How many ranks have opened a mail ring to it.
+    pub senders: AtomicU32,
+    pid_namespace: AtomicU64,
+    bells: [Padded<Bell>; 6],
+    pub copy_lanes: [Padded<CopyLane>; 4],
+}
+
+impl Member {
+    #[inline]
+    pub fn bell(&self, topic: Topic) -> &Bell {
+        &self.bells[topic as usize]
+    }
+}
+
+// SAFETY: `repr(C)`, and atomics only.
+unsafe impl Shared for Member {}
+// SAFETY: `repr(C)` around an atomic.
+unsafe impl Shared for Padded<Bell> {}
+
+/// Where the arrays of the common memory start.
+struct Layout {
+    members: usize,
+    mail: usize,
+    seats: usize,
+    end: usize,
+}
+
+impl Layout {
+    fn new(size: usize) -> Self {
+        let members = GROUP_BELLS * size_of::<Padded<Bell>>();
+        let mail = members + size * size_of::<Member>();
+        let seats = (mail + size * size * size_of::<AtomicU64>()).next_multiple_of(128);
+        Self { members, mail, seats, end: seats + SEATS * size * size_of::<Seat>() }
+    }
+}
+
+/// The ranks that share memory with this one. They are numbered from 0 in the order of their ranks.
+pub struct Node {
+    pub pool: Arc<Pool>,
+    /// This rank's number.
+    pub me: usize,
+    pub size: usize,
+    /// Seats that this rank has used and may use again.
+    pub(super) spare_seats: Mutex<Vec<usize>>,
+    common: Mapping,
+    layout: Layout,
+}
+
+impl Node {
+    pub fn open(files: Vec<OwnedFd>, me: usize, size: usize) -> Result<Arc<Self>> {
+        let layout = Layout::new(size);
+        let (pool, common) = Pool::open(files, me, layout.end)?;
+        let node = Self { pool, me, size, spare_seats: Mutex::default(), common, layout };
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
+        // Published by the Release store of the life word.
+        node.own().pid_namespace.store(namespace, Relaxed);
+        Ok(Arc::new(node))
+    }
+
+    #[inline]
+    pub fn members(&self) -> &[Member] {
+        self.common.slice(self.layout.members, self.size)
+    }
+
+    #[inline]
+    pub fn own(&self) -> &Member {
+        &self.members()[self.me]
+    }
+
+    /// Whether a member's process and thread ids mean the same to this process.
+    pub fn shares_ids_with(&self, member: usize) -> bool {
+        let namespace = self.members()[member].pid_namespace.load(Relaxed);
+        namespace != 0 && namespace == self.own().pid_namespace.load(Relaxed)
+    }
+
+    /// A thread of a member that is present, if this process can name it.
+    pub fn thread_of(&self, member: usize) -> Option<Pid> {
+        // Pairs with the store in `Life::hold`.
+        let id = self.members()[member].life.0.load(Acquire);
+        Pid::from_raw(id as i32).filter(|_| id < LEFT && self.shares_ids_with(member))
+    }
+
+    /// Groups share these bells, which at worst wakes a sleeper for nothing.
+    pub(super) fn group_bell(&self, key: u64) -> &Bell {
+        &self.common.slice::<Padded<Bell>>(0, GROUP_BELLS)[key as usize % GROUP_BELLS]
+    }
+
+    pub fn ring_group_bells(&self) {
+        (0..GROUP_BELLS).for_each(|key| self.group_bell(key as u64).ring());
+    }
+
+    /// By sender, the address of the first ring to `receiver`, or 0.
+    pub(super) fn first_rings(&self, receiver: usize) -> &[AtomicU64] {
+        self.common.slice(self.layout.mail + receiver * self.size * 8, self.size)
+    }
+
+    /// Equal seats of different members lie together, so that a group touches few pages.
+    pub(super) fn seat(&self, member: usize, seat: usize) -> &Seat {
+        self.common.get(self.layout.seats + (seat * self.size + member) * size_of::<Seat>())
+    }
+}

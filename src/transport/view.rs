@@ -1,0 +1,175 @@
+//! What this rank knows of one segment of one rank, and the way to its bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU64, fence};
+
+use super::cells::Cells;
+use super::copy::copy;
+use super::region::Region;
+use super::request::{Data, Descriptor, Direction};
+use super::shm::home::{Home, State};
+use super::shm::node::{Life, Node};
+use crate::Result;
+use crate::error::error;
+
+/// The way to a segment.
+pub enum Route {
+    Own(Arc<Region>),
+    /// On this node, with its home and the home that holds its bytes, if that is another.
+    Mapped(Box<Home>, #[allow(dead_code)] Option<Home>),
+    /// On this node and not used yet, or on another node.
+    Unmapped,
+}
+
+/// The parts of a segment that are mapped here.
+#[derive(Clone, Copy)]
+pub struct Near<'a> {
+    /// The size plus 1, or 0 if the bytes are in another process.
+    bound: u64,
+    data: *mut u8,
+    pub state: State<'a>,
+    pub owner: &'a Life,
+    pub cells: Cells<'a>,
+}
+
+// SAFETY: the pointer is to memory that is meant to be shared, and no reference to it is made.
+unsafe impl Send for Near<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Near<'_> {}
+
+/// A checked range of mapped bytes.
+#[derive(Clone, Copy)]
+pub struct Bytes<'a> {
+    start: *mut u8,
+    length: usize,
+    _view: &'a Near<'a>,
+}
+
+impl Near<'_> {
+    /// Whether the segment exists and its owner is there.
+    #[inline(always)]
+    pub fn is_served(&self) -> bool {
+        self.state.is_live() && !self.owner.is_dead()
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, offset: u64, length: u64) -> Option<Bytes<'_>> {
+        (offset.checked_add(length)? < self.bound).then(|| Bytes {
+            start: self.data.wrapping_add(offset as usize),
+            length: length as usize,
+            _view: self,
+        })
+    }
+
+    /// The word at `offset`, if it is mapped and aligned.
+    #[inline(always)]
+    pub fn word(&self, offset: u64) -> Option<&AtomicU64> {
+        let word = self.bytes(offset, 8)?.start.cast::<u64>();
+        // SAFETY: the word is mapped while `self` is borrowed, and aligned.
+        word.is_aligned().then(|| unsafe { AtomicU64::from_ptr(word) })
+    }
+
+    /// After a read: whether the owner can have freed the memory only after it.
+    #[inline(always)]
+    pub fn outlived_read(&self) -> bool {
+        // Keeps the copy's loads before the load of the state, which pairs with `mark_deleted`.
+        fence(Acquire);
+        self.state.is_live()
+    }
+}
+
+impl Bytes<'_> {
+    #[inline(always)]
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// Copies as much as both hold, between this local range and `remote`.
+    #[inline(always)]
+    pub fn transfer(self, direction: Direction, remote: Bytes<'_>) {
+        let (from, to) = match direction {
+            Direction::Write => (self.start, remote.start),
+            Direction::Read => (remote.start, self.start),
+        };
+        // SAFETY: both ranges were checked against views that are still borrowed.
+        unsafe { copy(from, to, self.length.min(remote.length)) }
+    }
+}
+
+#[repr(C)]
+pub struct View {
+    /// Points into `route` and `_node`.
+    near: Option<Near<'static>>,
+    pub descriptor: Descriptor,
+    pub route: Route,
+    _node: Option<Arc<Node>>,
+}
+
+impl View {
+    pub fn unmapped(descriptor: Descriptor) -> Self {
+        Self { near: None, descriptor, route: Route::Unmapped, _node: None }
+    }
+
+    pub fn own(node: &Arc<Node>, descriptor: Descriptor, region: Arc<Region>) -> Self {
+        let data = Some(region.address());
+        Self::mapped(node, node.me, descriptor, data, Route::Own(region))
+    }
+
+    /// Maps the segment of `member`.
+    pub fn attach(node: &Arc<Node>, member: usize, descriptor: Descriptor) -> Result<Self> {
+        let home = Home::attach(&node.pool, descriptor.home, descriptor.notifications)?;
+        let inside = |home: &Home, offset| {
+            let data = home.data(offset, descriptor.size);
+            data.ok_or_else(|| error!(General, "{descriptor:?} lies outside its memory"))
+        };
+        let (data, parent) = match descriptor.data {
+            Data::Home => (Some(inside(&home, 0)?), None),
+            Data::Inside { parent, notifications, offset } => {
+                let parent = Home::attach(&node.pool, parent, notifications)?;
+                (Some(inside(&parent, offset)?), Some(parent))
+            }
+            Data::User { .. } => (None, None),
+        };
+        Ok(Self::mapped(node, member, descriptor, data, Route::Mapped(Box::new(home), parent)))
+    }
+
+    fn mapped(
+        node: &Arc<Node>,
+        member: usize,
+        descriptor: Descriptor,
+        data: Option<*mut u8>,
+        route: Route,
+    ) -> Self {
+        let home: &Home = match &route {
+            Route::Own(region) => region.home(),
+            Route::Mapped(home, _) => home,
+            Route::Unmapped => unreachable!("both callers have mapped it"),
+        };
+        let near = Near {
+            bound: data.map_or(0, |_| descriptor.size + 1),
+            data: data.unwrap_or_default(),
+            state: home.state(),
+            owner: &node.members()[member].life,
+            cells: home.cells(),
+        };
+        // SAFETY: it points into mappings that the view keeps, and `near` lends it only for as
+        // long as the view is borrowed.
+        let near = Some(unsafe { std::mem::transmute::<Near<'_>, Near<'static>>(near) });
+        Self { near, descriptor, route, _node: Some(Arc::clone(node)) }
+    }
+
+    #[inline(always)]
+    pub fn near(&self) -> Option<&Near<'_>> {
+        self.near.as_ref()
+    }
+
+    /// The region, if the segment is this rank's.
+    #[inline]
+    pub fn region(&self) -> Option<&Arc<Region>> {
+        match &self.route {
+            Route::Own(region) => Some(region),
+            _ => None,
+        }
+    }
+}

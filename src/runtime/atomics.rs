@@ -44,7 +44,7 @@ impl Runtime {
         let pin = Pin::new();
         let view =
             self.check_remote(&pin, (segment, rank), offset, 8)?.ok_or(ErrorKind::RemoteOffset)?;
-        ensure!(offset % 8 == 0, Unaligned, "offset {offset} is not a multiple of 8");
+        ensure!(offset.is_multiple_of(8), Unaligned, "offset {offset} is not a multiple of 8");
         if let Some(outcome) = update_near(view, rank, offset, update) {
             return Ok(outcome?);
         }

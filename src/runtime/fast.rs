@@ -158,7 +158,7 @@ fn update(
     (segment, offset, rank): (u8, u64, Rank),
     update: Update,
 ) -> Option<u64> {
-    let target = target(runtime, pin, segment, rank).filter(|_| offset % 8 == 0)?;
+    let target = target(runtime, pin, segment, rank).filter(|_| offset.is_multiple_of(8))?;
     let old = update.apply(target.word(offset)?);
     // If the segment went meanwhile, the general path reports that.
     target.outlived_read().then_some(old)

@@ -1,7 +1,7 @@
 //! Building a runtime together with the other ranks.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -16,7 +16,7 @@ use crate::transport::shm::mail::Mail;
 use crate::transport::shm::node::Node;
 use crate::transport::shm::pool::Pool;
 use crate::wire::{Wire, wire_struct};
-use crate::{Config, Rank, Result, report};
+use crate::{Config, Rank, Result};
 
 wire_struct! {
     /// What every rank tells the others.
@@ -92,10 +92,27 @@ impl Map {
     }
 }
 
-pub(super) fn join(session: &mut Session, config: Config) -> Result<Arc<Runtime>> {
+/// A runtime whose init may still fail. Dropping it then looks like a death to the others.
+pub(super) struct Joined(Option<Arc<Runtime>>);
+
+impl Joined {
+    pub fn into_runtime(mut self) -> Arc<Runtime> {
+        self.0.take().expect("taken only here")
+    }
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        if let Some(runtime) = &self.0 {
+            runtime.close(Presence::Dead);
+        }
+    }
+}
+
+/// The start-up ends with a barrier, so nobody sends before everyone can answer.
+pub(super) fn join(session: &mut Session, config: Config) -> Result<Joined> {
     let placement = session.placement().clone();
     let rank = placement.rank;
-    report::set_rank(rank);
     let own = Card::own()?;
     let cards = session.allgather(&own.to_bytes())?;
     let cards: Option<Vec<_>> = cards.iter().map(|bytes| Card::from_bytes(bytes)).collect();
@@ -118,6 +135,8 @@ pub(super) fn join(session: &mut Session, config: Config) -> Result<Arc<Runtime>
         local_size: on_host(&map.host),
     };
     let salt = u64::take(&mut &placement.secret[..]).expect("32 bytes");
+    let (launcher, board) = (session.launcher(), Board::new()?);
+    launcher.publish_board(board.file());
     let runtime = Arc::new(Runtime {
         identity,
         crowded: own.is_crowded(&cards),
@@ -126,9 +145,8 @@ pub(super) fn join(session: &mut Session, config: Config) -> Result<Arc<Runtime>
         mail: Mail::new(Arc::clone(&node), salt),
         node,
         fabric: OnceLock::new(),
-        launcher: session.launcher(),
-        acknowledged: (0..identity.size).map(|_| AtomicBool::new(false)).collect(),
-        board: Board::new()?,
+        launcher: Mutex::new(Some(launcher)),
+        board,
         service: Default::default(),
         views: super::views::Views::new(identity, settings::PROCESS_VM.get()?),
         segments: Default::default(),
@@ -139,18 +157,16 @@ pub(super) fn join(session: &mut Session, config: Config) -> Result<Arc<Runtime>
         passive: Default::default(),
         config,
     });
-    open(&runtime, session).inspect_err(|_| runtime.close(Presence::Dead))?;
-    Ok(runtime)
+    let joined = Joined(Some(Arc::clone(&runtime)));
+    open(&runtime, session).map(|()| joined)
 }
 
 fn open(runtime: &Arc<Runtime>, session: &mut Session) -> Result<()> {
-    runtime.launcher.publish_board(runtime.board.file());
     runtime.create_group_of_all()?;
     runtime.start_service()?;
     if runtime.node.size < usize::from(runtime.identity.size) {
         let fabric = Fabric::open(session, Arc::clone(runtime) as _)?;
         runtime.fabric.get_or_init(|| fabric);
     }
-    // Nobody sends before everyone can answer.
-    session.allgather(&[]).map(drop)
+    Ok(())
 }

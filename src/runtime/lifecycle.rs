@@ -2,11 +2,11 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
 use super::Runtime;
-use super::join::join;
+use super::join::{Joined, join};
 use crate::control::Presence;
 use crate::error::{ensure, error};
 use crate::startup::Start;
@@ -20,7 +20,7 @@ pub(super) static CURRENT: Root<Runtime> = Root::empty();
 /// The packed identity while the rank is up, else 0. Signal handlers read it.
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
 /// An init that has timed out. Its lock makes init and term take turns.
-static STARTING: Mutex<Option<Start<Arc<Runtime>>>> = Mutex::new(None);
+static STARTING: Mutex<Option<Start<Joined>>> = Mutex::new(None);
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const STRAGGLERS: Duration = Duration::from_millis(200);
@@ -62,7 +62,7 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
     if !outcome.as_ref().is_err_and(|error| error.is_timeout()) {
         *starting = None;
     }
-    let runtime = outcome?;
+    let runtime = outcome?.into_runtime();
     watch_process(&runtime);
     let Identity { rank, size, local_rank, local_size } = runtime.identity;
     CURRENT.replace(Some(runtime));
@@ -159,5 +159,6 @@ impl Runtime {
         }
         self.stop_service();
         self.delete_all_segments();
+        lock(&self.launcher).take();
     }
 }

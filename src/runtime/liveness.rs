@@ -8,6 +8,7 @@ use super::Runtime;
 use super::letters::Letter;
 use crate::control::Presence;
 use crate::error::{ensure, error};
+use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
 use crate::transport::shm::node::Topic;
@@ -106,11 +107,10 @@ impl Runtime {
         })
     }
 
-    /// Tells the launcher, once, that the program knows of this rank's end.
+    /// Tells the launcher that the program knows of this rank's end.
     fn acknowledge_end(&self, rank: Rank) {
-        // Only saves repeated messages, so it orders nothing.
-        if !self.acknowledged[usize::from(rank)].swap(true, Relaxed) {
-            self.launcher.failure_handled(rank);
+        if let Some(launcher) = &*lock(&self.launcher) {
+            launcher.failure_handled(rank);
         }
     }
 }

@@ -21,7 +21,7 @@ mod views;
 mod waiting;
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use lifecycle::{Identity, identity, idle, init, term, with};
 pub use notifications::Notification;
@@ -50,9 +50,8 @@ pub struct Runtime {
     node: Arc<Node>,
     mail: Mail,
     fabric: OnceLock<Fabric>,
-    launcher: LauncherLink,
-    /// By rank, whether the launcher has heard that the program knows of its end.
-    acknowledged: Box<[AtomicBool]>,
+    /// Dropping it tells the launcher that this rank has left.
+    launcher: Mutex<Option<LauncherLink>>,
     board: Board,
     service: service::Service,
 

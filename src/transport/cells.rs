@@ -104,7 +104,7 @@ impl Cells<'_> {
         // Pairs with the Release clearing in `tidy`: who saw the cleared bit sees the new version.
         fence(Acquire);
         let undisturbed =
-            version % 2 == 0 && tidying.0.load(Relaxed) == version.wrapping_add(own_steps);
+            version.is_multiple_of(2) && tidying.0.load(Relaxed) == version.wrapping_add(own_steps);
         if undisturbed { found } else { self.scan(range) }
     }
 

@@ -126,6 +126,11 @@ impl Region {
         self.state.is_live()
     }
 
+    /// Whether the memory is the program's, so that the region does not keep it alive.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.backing, Backing::User(_))
+    }
+
     /// How ranks of this node reach the bytes.
     pub fn data(&self) -> Data {
         match self.backing {

@@ -25,10 +25,6 @@ impl Span {
     pub fn one(position: u32) -> Self {
         Self { start: position, end: position + 1 }
     }
-
-    pub fn contains(self, position: u32) -> bool {
-        (self.start..self.end).contains(&position)
-    }
 }
 
 /// One exchange of a node's first member: it sends `own`, and combines it with `other`.

@@ -210,7 +210,7 @@ impl<'a> Turn<'a> {
     #[inline]
     fn run(
         &mut self,
-        mut callback: Option<&mut Callback<'_>>,
+        callback: Option<&mut Callback<'_>>,
         deadline: &Deadline,
         withdrawn: Option<&dyn Fn() -> bool>,
     ) -> Result<bool> {
@@ -239,7 +239,7 @@ impl<'a> Turn<'a> {
             self.wake.completed |= met == Ok(true);
             match met {
                 Ok(true) => lane
-                    .add_up_node(call.rule, callback.as_deref_mut())
+                    .add_up_node(call.rule, callback)
                     .map_or_else(|error| Err(Stop::Combining(error)), |()| Ok(true)),
                 other => other.map_err(Stop::Waiting),
             }

@@ -111,11 +111,10 @@ impl Runtime {
         for done in (0..size).step_by(REQUEST_BYTES_MAX as usize) {
             let length = REQUEST_BYTES_MAX.min(size - done);
             let part = local.wrapping_add(done as usize);
+            // SAFETY: the caller vouches for `local`, and the letter only copies the bytes.
+            let source = || unsafe { std::slice::from_raw_parts(part, length as usize) };
             let (request, bytes) = match direction {
-                // SAFETY: the caller vouches for `local`, and the letter only copies the bytes.
-                Direction::Write => {
-                    (Request::Store, unsafe { std::slice::from_raw_parts(part, length as usize) })
-                }
+                Direction::Write => (Request::Store, source()),
                 Direction::Read => (Request::Load { length }, &[][..]),
             };
             match self.request((rank, segment), offset + done, request, bytes)? {

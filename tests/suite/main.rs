@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod c_suite;
 mod failures;
 mod fortran;
 mod launch;

@@ -30,10 +30,9 @@ pub fn find() -> Result<Option<Box<dyn PolledSource>>> {
     Ok(None)
 }
 
-/// Whether the program has an MPI that it may initialise later.
-pub fn is_to_come() -> bool {
-    let question = c"PMPI_Initialized";
-    candidates().any(|mpi| mpi.symbol(question).is_some() && !says(mpi, question))
+/// Whether the program may yet initialise an Open MPI from before version 5, which dropped ORTE.
+pub fn old_open_mpi_is_to_come() -> bool {
+    candidates().any(|mpi| mpi.symbol(c"orte_init").is_some() && !says(mpi, c"PMPI_Initialized"))
 }
 
 pub fn is_finalized() -> bool {

@@ -63,6 +63,10 @@ impl Source for Pmi {
         self.size
     }
 
+    fn waits_silently_in(&self) -> Option<&'static str> {
+        Some("PMI")
+    }
+
     fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
         let mut client = client();
         let cards = client.as_mut().ok_or(io::Error::other("the process is exiting"));

@@ -53,8 +53,8 @@ fn connect() -> Result<Arc<Client>> {
     // PMIx starts a thread, which inherits the blocked signals of ours.
     let connecting = os::thread::spawn("gaspi-pmix", Client::connect)?;
     let client = Arc::new(connecting.join().expect("a panic aborts")?);
-    // Open MPI 4 cannot start in a process that has closed a connection before.
-    if mpi::is_to_come() {
+    // Open MPI 4 cannot start in a process that has closed a connection, nor 5 in one that has not.
+    if mpi::old_open_mpi_is_to_come() {
         *held = Some((Arc::clone(&client), std::process::id()));
         // SAFETY: the C library runs or forgets the handler before it unloads this code.
         unsafe { libc::atexit(release) };
@@ -82,6 +82,10 @@ impl Source for Pmix {
 
     fn size(&self) -> Rank {
         self.size
+    }
+
+    fn waits_silently_in(&self) -> Option<&'static str> {
+        Some("PMIx")
     }
 
     fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {

@@ -19,6 +19,11 @@ pub trait Source: Send {
     /// card, even one that has left since, and should name a rank that went without giving it.
     fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>>;
 
+    /// What the allgather waits in, if that never says which ranks are late.
+    fn waits_silently_in(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The address by which this host reaches the others. Asked after the first allgather.
     fn address(&self) -> Option<IpAddr> {
         None

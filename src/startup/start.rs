@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::rounds::Rounds;
 use super::session::{self, Session};
@@ -14,6 +14,8 @@ use crate::{ErrorKind, Rank, Result, os, report};
 /// Bounds on the sleep between two polls of a source. It grows while nothing happens.
 const PAUSE_MIN: Duration = Duration::from_micros(20);
 const PAUSE_MAX: Duration = Duration::from_millis(2);
+/// When a rank says that it still waits, if its source does not.
+const NOTICE_AFTER: Duration = Duration::from_secs(10);
 
 type Cards = Result<Vec<Vec<u8>>>;
 
@@ -22,6 +24,8 @@ pub struct Start<T> {
     events: Receiver<Event<T>>,
     thread: Option<JoinHandle<()>>,
     polled: Option<Polled>,
+    /// What the source waits in, and when to say so.
+    notice: Option<(&'static str, Instant)>,
 }
 
 enum Event<T> {
@@ -62,7 +66,7 @@ impl<T: Send + 'static> Start<T> {
         join: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let mut start = Self { events, thread: None, polled: None };
+        let mut start = Self { events, thread: None, polled: None, notice: None };
         let source: Box<dyn Source> = match found {
             Found::Alone => Box::new(Alone),
             Found::Blocking(source) => source,
@@ -74,6 +78,7 @@ impl<T: Send + 'static> Start<T> {
             }
         };
         report::set_rank(source.rank());
+        start.notice = source.waits_silently_in().map(|name| (name, Instant::now() + NOTICE_AFTER));
         let alone = source.size() == 1;
         let work = move || {
             let _ = sender.send(Event::Finished(session::run(Rounds::new(source), join)));
@@ -96,6 +101,9 @@ impl<T: Send + 'static> Start<T> {
                 patience = patience.min(pause);
                 pause = PAUSE_MAX.min(pause + pause / 4);
             }
+            if let Some((_, due)) = self.notice {
+                patience = patience.min(due.saturating_duration_since(Instant::now()));
+            }
             match self.events.recv_timeout(patience) {
                 Ok(Event::Allgather(card)) => {
                     self.polled.as_mut().expect("only a relay asks").begin(&card);
@@ -106,12 +114,23 @@ impl<T: Send + 'static> Start<T> {
                     self.polled = None;
                     return outcome;
                 }
-                Err(RecvTimeoutError::Timeout) if deadline.expired() => {
-                    return Err(ErrorKind::Timeout.into());
+                Err(RecvTimeoutError::Timeout) => {
+                    self.explain_long_wait();
+                    if deadline.expired() {
+                        return Err(ErrorKind::Timeout.into());
+                    }
                 }
-                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => panic!("a start-up was finished twice"),
             }
+        }
+    }
+
+    fn explain_long_wait(&mut self) {
+        if let Some((name, _)) = self.notice.take_if(|(_, due)| *due <= Instant::now()) {
+            let seconds = NOTICE_AFTER.as_secs();
+            report::line(format_args!(
+                "start-up has waited {seconds} s in {name}; every rank must call gaspi_proc_init"
+            ));
         }
     }
 }
@@ -141,6 +160,10 @@ impl<T: Send> Source for Relay<T> {
 
     fn size(&self) -> Rank {
         self.size
+    }
+
+    fn waits_silently_in(&self) -> Option<&'static str> {
+        Some("MPI")
     }
 
     fn allgather(&mut self, card: &[u8]) -> Cards {

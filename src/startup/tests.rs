@@ -161,8 +161,9 @@ impl PolledSource for Echo {
     }
     fn poll_allgather(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
         assert_eq!(thread::current().id(), self.caller);
-        self.polls_left -= 1;
-        Ok((self.polls_left == 0).then(|| vec![self.card.clone(); 2]))
+        let is_last = self.polls_left == 1;
+        self.polls_left = self.polls_left.saturating_sub(1);
+        Ok(is_last.then(|| vec![self.card.clone(); 2]))
     }
 }
 

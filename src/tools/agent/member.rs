@@ -21,7 +21,7 @@ pub struct Member {
     /// The process that was started, until it is reaped.
     pub child: Option<i32>,
     /// The process that last began an init, until it is reaped.
-    caller: Option<i32>,
+    caller: Option<Caller>,
     pub connection: Option<Connection>,
     attempt: u32,
     awaits_answer: bool,
@@ -30,6 +30,23 @@ pub struct Member {
     /// Until when an ended child may still turn out to have left the rank behind.
     pub doubt_until: Option<Instant>,
     pub has_ended: bool,
+}
+
+/// A wrapper may reap it unseen, and its pid may then go to a stranger.
+#[derive(Clone, Copy)]
+struct Caller {
+    pid: i32,
+    started: u64,
+}
+
+impl Caller {
+    fn new(pid: i32) -> Self {
+        Self { pid, started: Process::find(pid).map_or(0, |process| process.started) }
+    }
+
+    fn find(self) -> Option<Process> {
+        Process::find(self.pid).filter(|process| process.started == self.started)
+    }
 }
 
 impl Member {
@@ -53,7 +70,8 @@ impl Member {
     }
 
     fn running_caller(&self) -> Option<i32> {
-        self.caller.filter(|pid| Process::find(*pid).is_some_and(|caller| !caller.has_ended()))
+        let caller = self.caller?;
+        caller.find().filter(|process| !process.has_ended()).map(|_| caller.pid)
     }
 
     pub fn join(&mut self, connection: Connection, uplink: &mut Uplink) {
@@ -69,7 +87,7 @@ impl Member {
         }
         self.part(false, uplink);
         self.attempt += 1;
-        (self.caller, self.doubt_until) = (Some(connection.pid), None);
+        (self.caller, self.doubt_until) = (Some(Caller::new(connection.pid)), None);
         self.connection = Some(connection);
         uplink.send(&Report::Joined { rank, attempt: self.attempt });
         self.serve(uplink);
@@ -114,7 +132,7 @@ impl Member {
 
     /// Takes note of a reaped process, if it is one of this rank's.
     pub fn reaped(&mut self, pid: i32, ending: Ending, uplink: &mut Uplink) {
-        if self.caller == Some(pid) {
+        if self.caller.is_some_and(|caller| caller.pid == pid) {
             // A process that it forked may hold the connection open.
             self.serve(uplink);
             self.part(false, uplink);
@@ -135,7 +153,7 @@ impl Member {
     pub fn conclude(&mut self, uplink: &mut Uplink) -> Option<Ending> {
         let ending = self.ending.filter(|_| !self.has_ended && self.doubt_until.is_none())?;
         // A caller that has ended counts until it is reaped, since that gives its status.
-        if ending == Ending::SUCCESS && self.caller.and_then(Process::find).is_some() {
+        if ending == Ending::SUCCESS && self.caller.and_then(Caller::find).is_some() {
             return None;
         }
         self.serve(uplink);

@@ -75,7 +75,10 @@ impl<'a> Supervisor<'a> {
             self.members.push(Member::new(rank, child.id() as i32));
             self.take_pipes(rank, child).map_err(failed("setting up a rank's pipes"))?;
             self.beat();
-            let _ = self.uplink.flush();
+            // A job may be ended before the last of many ranks has started.
+            if self.obey().is_err() || !matches!(self.phase, Phase::Running) {
+                break;
+            }
         }
         // A SIGKILL for the launcher's whole group now leaves someone to end what has left it.
         let _ = rustix::process::setpgid(None, None);

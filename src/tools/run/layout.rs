@@ -1,6 +1,7 @@
 //! Which host runs which ranks, and how each host is reached.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::process::Command;
 
 use super::environment::{self, set};
@@ -38,7 +39,7 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
     );
 
     let variables = job_variables(options, &host_of[0])?;
-    let machines = options.machine_file.is_none().then(|| host_of.join("\n") + "\n");
+    let machines = lasting_machine_file(options).is_none().then(|| host_of.join("\n") + "\n");
     let several = sites.len() > 1;
     for site in &mut sites {
         let remote = !matches!(site.route, Route::Local);
@@ -88,7 +89,8 @@ fn group(host_of: &[String], options: &Options, slurm: Option<&Allocation>) -> R
     names.sort_unstable();
     names.dedup();
     let local: HashMap<_, _> = names.iter().zip(hosts::which_are_local(&names)).collect();
-    let slurm = slurm.filter(|_| !options.remote_shell.chosen);
+    // A container in an allocation has Slurm's variables but not its commands.
+    let slurm = slurm.filter(|_| !options.remote_shell.chosen && has_srun());
 
     let (mut sites, mut site_of) = (Vec::<Site>::new(), HashMap::new());
     let mut local_site = None;
@@ -118,12 +120,22 @@ fn group(host_of: &[String], options: &Options, slurm: Option<&Allocation>) -> R
     Ok(sites)
 }
 
+fn has_srun() -> bool {
+    let folders = variable("PATH").unwrap_or_default();
+    std::env::split_paths(&folders).any(|folder| folder.join("srun").is_file())
+}
+
+/// The machine file, unless it was a pipe, which ranks could not read again.
+fn lasting_machine_file(options: &Options) -> Option<&Path> {
+    options.machine_file.as_deref().filter(|path| path.is_file())
+}
+
 fn job_variables(options: &Options, first_host: &str) -> Result<Vec<Variable>> {
     const NUMA: &str = "GASPI_SET_NUMA_SOCKET";
     let numa = if options.numa { "1".into() } else { variable(NUMA).unwrap_or("0".into()) };
     let mut variables = environment::of_install();
     variables.extend([set("GASPI_MASTER", first_host), set(NUMA, numa)]);
-    if let Some(path) = &options.machine_file {
+    if let Some(path) = lasting_machine_file(options) {
         let path = std::path::absolute(path).map_err(failed("finding the machine file"))?;
         variables.push(set("GASPI_MFILE", path));
     }

@@ -1,5 +1,6 @@
 /* A rank for the launcher's tests. The first argument says what it does. */
 #include <GASPI.h>
+#include <GASPI_Ext.h>
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>

@@ -131,7 +131,9 @@ fn binding_gives_ranks_different_cores() {
 
 #[test]
 fn ranks_get_the_limits_signals_and_descriptors_of_a_plain_command() {
-    let probe = "ulimit -Sn; ls /proc/self/fd; exec grep -E 'Sig(Blk|Ign)' /proc/self/status";
+    // The last seven digits leave out the signals that the C library keeps for itself.
+    let probe = r"ulimit -Sn; ls /proc/self/fd
+        exec sed -En 's/^Sig(Blk|Ign).*(.{7})$/\2/p' /proc/self/status";
     let under = |launcher: &[&std::ffi::OsStr]| {
         let limited = Run::new("sh").args(["-c", r#"ulimit -Sn 200; exec "$@""#, "sh"]);
         limited.args(launcher).args(["sh", "-c", probe]).succeeds().stdout

@@ -174,7 +174,7 @@ fn first_failure(batch: &[&Case], ranks: usize, output: &Output) -> Option<usize
 fn report(case: &Case, output: &Output) -> String {
     let stdout = output.stdout.lines().filter(|line| !line.starts_with("passed "));
     let stderr: Vec<_> = output.stderr.lines().collect();
-    let lines = stdout.take(20).chain(stderr[stderr.len().saturating_sub(20)..].iter().copied());
+    let lines = stdout.take(20).chain(stderr[stderr.len().saturating_sub(10)..].iter().copied());
     let text: String = lines.map(|line| format!("    {line:.400}\n")).collect();
     format!("{} ({}; `C_TESTS={0}` runs it alone)\n{text}", case.name, output.status)
 }

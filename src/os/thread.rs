@@ -23,5 +23,9 @@ pub fn spawn<T: Send + 'static>(
     });
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    thread.map_err(|error| Error::os(ErrorKind::Memory, format_args!("starting {name}"), error))
+    thread.map_err(|error| {
+        // The system gives one error number for both causes.
+        let causes = "too little address space (ulimit -v) or too many threads (ulimit -u)";
+        Error::os(ErrorKind::Memory, format_args!("{causes} to start {name}"), error)
+    })
 }

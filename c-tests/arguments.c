@@ -123,7 +123,7 @@ static void call_the_rest(void) {
     ANY_PHASE(gaspi_statistic_counter_reset(X));
     ANY_PHASE(gaspi_set_socket_affinity(X | 16));
     ANY_PHASE(gaspi_numa_socket(OUT));
-    FAILS(gaspi_threads_sync_all(UNKNOWN_GROUP, TEST));
+    FAILS(gaspi_threads_sync_all(255, TEST));
     gaspi_threads_sync();
     ANY_PHASE(gaspi_threads_init_user(X));
     ANY_PHASE(gaspi_threads_init(OUT));

@@ -72,6 +72,11 @@ CASE(few_descriptors, 1, SPECIAL) {
     while (spare > 0) spare -= fcntl(limit++, F_GETFD) < 0;
     if (is_limited()) set_limit(RLIMIT_NOFILE, limit);
     report_attempt();
+    /* With no descriptor at all, only its exit can tell the others that this rank has given up. */
+    if (is_limited() && limit == 0) {
+        pass_and_leave();
+        exit(0);
+    }
 }
 
 static void limit_address_space(rlim_t spare) {
@@ -116,20 +121,31 @@ CASE(a_segment_beyond_the_address_space_limit, 2, SPECIAL) {
     check_all_healthy();
 }
 
-CASE(segments_under_a_file_size_limit, 1, SPECIAL) {
+static bool allocates_or_names_the_file_size(gaspi_size_t size) {
+    capture_stderr();
+    gaspi_return_t code = gaspi_segment_alloc(1, size, 0);
+    const char *text = captured_stderr();
+    if (code == GASPI_SUCCESS) return gaspi_segment_delete(1) == GASPI_SUCCESS;
+    GIVES(GASPI_ERR_MEMALLOC, code);
+    check_mentions(text, "file size", "ulimit -f");
+    return false;
+}
+
+CASE(a_segment_beyond_the_file_size_limit, 1, SPECIAL) {
     set_limit(RLIMIT_FSIZE, 256 * MIB);
     start();
-    capture_stderr();
-    gaspi_return_t code = gaspi_segment_alloc(1, GIB, 0);
-    const char *text = captured_stderr();
-    if (code != GASPI_SUCCESS) GIVES(GASPI_ERR_MEMALLOC, code);
-    if (code != GASPI_SUCCESS) check_mentions(text, "file size", "ulimit -f");
-    /* Together these pass the limit, though no two exist at once. */
-    for (int cycle = 0; cycle < 100; cycle++) {
-        create(0, 16 * MIB);
-        exchange(0, 64);
-        OK(gaspi_segment_delete(0));
-    }
+    allocates_or_names_the_file_size(GIB);
+    create(0, 100 * MIB);
+    exchange(0, 64);
+}
+
+/* Places in shared memory are not used twice, so deleted segments may count. */
+CASE(segments_that_add_up_to_the_file_size_limit, 1, SPECIAL) {
+    set_limit(RLIMIT_FSIZE, 256 * MIB);
+    start();
+    create(0, 128);
+    for (int i = 0; i < 100 && allocates_or_names_the_file_size(16 * MIB); i++) {}
+    exchange(0, 64);
 }
 
 static void refuse_then_accept(gaspi_size_t too_large, gaspi_size_t fitting, const char *cause) {

@@ -111,6 +111,7 @@ CASE(an_id_in_use_is_refused_without_communication, 1, 0) {
     }
     CHECK(pointer_of(0) == data);
     HOLDS(data, 64, 1);
+    meet();
     exchange(0, 32);
     create(1, 8);
 }

@@ -83,7 +83,8 @@ fn a_segment_exceeds_a_limit() {
     let cases = [
         "conditions.a_segment_larger_than_memory_and_swap",
         "conditions.a_segment_beyond_the_address_space_limit",
-        "conditions.segments_under_a_file_size_limit",
+        "conditions.a_segment_beyond_the_file_size_limit",
+        "conditions.segments_that_add_up_to_the_file_size_limit",
     ];
     Suite::new().only(cases).run(&node(), 2);
 }

@@ -3,6 +3,7 @@
 mod harness;
 
 mod c_suite;
+mod fabric;
 mod failures;
 mod fortran;
 mod launch;

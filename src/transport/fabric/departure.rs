@@ -74,7 +74,6 @@ impl Engine {
             peer.link.give_up(Breakage::Other("it has gone".into()));
             peer.abandon(&mut self.port, presence);
             self.port.regions.release_all(rank);
-            self.schedule.lost_a_peer = true;
         }
         self.published.presence[usize::from(rank)].store(presence as u8, Release);
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::Fabric;
 use super::engine::Engine;
 use super::packet::Record;
+use crate::sync::lock;
 use crate::transport::region::Region;
 use crate::{Rank, report};
 
@@ -43,7 +44,7 @@ impl Fabric {
         else {
             return;
         };
-        if region.size() > 0 {
+        if region.is_borrowed() {
             let start = Instant::now();
             self.wait_until(|engine| {
                 if start.elapsed() > timeout {
@@ -91,7 +92,7 @@ impl Fabric {
 
     pub(super) fn shut_down(&self) {
         self.shared.bell.stop();
-        let thread = self.thread.lock().ok().and_then(|mut thread| thread.take());
+        let thread = lock(&self.thread).take();
         if let Some(thread) = thread.filter(|it| it.thread().id() != std::thread::current().id()) {
             let _ = thread.join();
         }

@@ -27,7 +27,6 @@ pub struct Schedule {
     pub debts_due: Option<Instant>,
     pub review_due: Instant,
     pub last_activity: Instant,
-    pub lost_a_peer: bool,
 }
 
 impl Schedule {
@@ -43,7 +42,6 @@ impl Schedule {
             debts_due: None,
             review_due: now,
             last_activity: now,
-            lost_a_peer: false,
         })
     }
 

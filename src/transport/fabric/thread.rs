@@ -61,12 +61,12 @@ pub fn run(lock: &EngineLock, bell: &Bell, may_linger: bool) {
         // A caller that is delivering a letter sets the alarm when it has finished.
         let polled_until = polled_until.or(engine.in_pass.then(|| now + BLIND_NAP_MAX));
         if polled_until.is_none()
-            && (happened || now < linger_until || !engine.port.endpoint.may_sleep())
+            && (happened || now < linger_until || !engine.port.endpoint.queue.may_sleep())
         {
             engine.release(happened);
             continue;
         }
-        let network = engine.port.endpoint.wait_descriptor().filter(|_| polled_until.is_none());
+        let network = engine.port.endpoint.queue.descriptor().filter(|_| polled_until.is_none());
         let alarm = polled_until.unwrap_or_else(|| engine.next_alarm(now, network.is_none()));
         engine.schedule.parked = polled_until.is_some();
         engine.schedule.wake_at(alarm);

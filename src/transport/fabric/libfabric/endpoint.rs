@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::mem::{self, MaybeUninit};
-use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
@@ -10,13 +9,13 @@ use super::buffers::Buffer;
 use super::domain::{Domain, Handle, Registration};
 use super::library::SignalGuard;
 use super::provider::{Ordering, Provider, Traits};
+use super::queue::Queue;
 use super::sys::*;
+use crate::Result;
 use crate::error::ensure;
-use crate::{Result, settings};
 
 /// Completions read at a time.
 const BATCH: usize = 32;
-const COMPLETION_QUEUE_SIZE: usize = 4096;
 /// Room for the longest endpoint name.
 const NAME_MAX: usize = 256;
 
@@ -128,10 +127,9 @@ fn accepted(status: isize) -> Result<(), Refusal> {
 pub struct Endpoint<T> {
     pub(super) handle: Handle<fid_ep>,
     operations: Operations<T>,
-    queue: Handle<fid_cq>,
+    pub queue: Queue,
     table: Handle<fid_av>,
     pub(super) domain: Rc<Domain>,
-    wait_descriptor: Option<RawFd>,
     pub traits: Traits,
 }
 
@@ -139,14 +137,7 @@ impl<T> Endpoint<T> {
     pub fn open(domain: Rc<Domain>, provider: &mut Provider, peers: usize) -> Result<Self> {
         let (library, raw) = (domain.library, domain.domain.0);
         let _signals = SignalGuard::new();
-        let waitable = match settings::FABRIC_WAIT_FD.get()? {
-            true => open_waitable_queue(&domain),
-            false => None,
-        };
-        let (queue, wait_descriptor) = match waitable {
-            Some((queue, descriptor)) => (queue, Some(descriptor)),
-            None => (open_queue(&domain, FI_WAIT_NONE)?, None),
-        };
+        let queue = Queue::open(&domain, provider)?;
         // SAFETY: the domain is open, zeros are default attributes, and both calls store an object.
         let (table, handle) = unsafe {
             let mut attributes = fi_av_attr { count: peers, ..mem::zeroed() };
@@ -160,11 +151,11 @@ impl<T> Endpoint<T> {
             (table, handle)
         };
         library.check("fi_ep_bind", handle.bind(&table, 0))?;
-        library.check("fi_ep_bind", handle.bind(&queue, FI_SEND | FI_RECV))?;
+        library.check("fi_ep_bind", handle.bind(&queue.handle, FI_SEND | FI_RECV))?;
         library.check("fi_enable", handle.enable())?;
         let operations = Operations { all: Vec::new(), free: Vec::new() };
         let traits = provider.traits;
-        Ok(Self { handle, operations, queue, table, domain, wait_descriptor, traits })
+        Ok(Self { handle, operations, queue, table, domain, traits })
     }
 
     /// What peers pass to `insert`.
@@ -264,7 +255,7 @@ impl<T> Endpoint<T> {
     /// Lets the provider make progress, and appends what has completed.
     pub fn poll(&mut self, out: &mut Vec<Completion<T>>) {
         let mut entries = [const { MaybeUninit::<fi_cq_data_entry>::uninit() }; BATCH];
-        let queue = self.queue.0;
+        let queue = self.queue.handle.0;
         // SAFETY: the queue is open, has this format, and `entries` has room for the batch.
         let count = unsafe { ((*(*queue).ops).read)(queue, entries.as_mut_ptr().cast(), BATCH) };
         if count == -FI_EAVAIL as isize {
@@ -293,7 +284,7 @@ impl<T> Endpoint<T> {
         // The entry has grown since 1.17, so there is room for a second behind it.
         // SAFETY: all zeros is an entry that asks for no provider data.
         let mut entries: [fi_cq_err_entry; 2] = unsafe { mem::zeroed() };
-        let queue = self.queue.0;
+        let queue = self.queue.handle.0;
         // SAFETY: the queue is open.
         if unsafe { ((*(*queue).ops).readerr)(queue, entries.as_mut_ptr(), 0) } != 1 {
             return None;
@@ -313,18 +304,6 @@ impl<T> Endpoint<T> {
         Some(completion)
     }
 
-    /// Becomes readable when the provider has work, once `may_sleep` has said yes.
-    pub fn wait_descriptor(&self) -> Option<RawFd> {
-        self.wait_descriptor
-    }
-
-    pub fn may_sleep(&mut self) -> bool {
-        let fabric = self.domain.fabric.0;
-        // SAFETY: the fabric and the queue are open, and the queue has a wait object.
-        self.wait_descriptor.is_none()
-            || unsafe { ((*(*fabric).ops).trywait)(fabric, &mut self.queue.fid(), 1) } == 0
-    }
-
     pub fn explain(&self, code: c_int) -> String {
         self.domain.library.explain(code)
     }
@@ -335,25 +314,4 @@ fn with_buffer<T>((refusal, completion): (Refusal, Completion<T>)) -> (Refusal, 
         Completion::Received(buffer) | Completion::Sent { buffer, .. } => (refusal, buffer),
         _ => unreachable!("messages have buffers"),
     }
-}
-
-fn open_queue(domain: &Domain, wait_obj: c_int) -> Result<Handle<fid_cq>> {
-    let (raw, size, format) = (domain.domain.0, COMPLETION_QUEUE_SIZE, FI_CQ_FORMAT_DATA);
-    // SAFETY: the domain is open, zeros are default attributes, and the call stores an object.
-    unsafe {
-        let mut attributes = fi_cq_attr { size, format, wait_obj, ..mem::zeroed() };
-        Handle::open(domain.library, "fi_cq_open", |out| {
-            ((*(*raw).ops).cq_open)(raw, &mut attributes, out, ptr::null_mut())
-        })
-    }
-}
-
-fn open_waitable_queue(domain: &Domain) -> Option<(Handle<fid_cq>, RawFd)> {
-    let queue = open_queue(domain, FI_WAIT_FD).ok()?;
-    let mut descriptor: RawFd = -1;
-    // SAFETY: for a queue with FI_WAIT_FD, the command stores one int.
-    let status = unsafe {
-        ((*(*queue.fid()).ops).control)(queue.fid(), FI_GETWAIT, (&raw mut descriptor).cast())
-    };
-    (status == 0 && descriptor >= 0).then_some((queue, descriptor))
 }

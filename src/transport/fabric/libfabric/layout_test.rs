@@ -6,8 +6,9 @@ use std::process::{Command, Output, Stdio};
 use super::sys::{CONSTANTS, LAYOUTS};
 
 /// The structs that we allocate, which must be whole.
-const WHOLE: [&str; 8] = [
+const WHOLE: [&str; 9] = [
     "fid",
+    "fi_wait_attr",
     "fi_av_attr",
     "fi_cq_attr",
     "fi_cq_data_entry",

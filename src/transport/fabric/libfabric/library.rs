@@ -85,6 +85,10 @@ impl Libfabric {
         format!("{}.{}", version >> 16, version & 0xffff)
     }
 
+    pub(super) fn is_before(&self, major: u32, minor: u32) -> bool {
+        (self.version)() < major << 16 | minor
+    }
+
     pub(super) fn api_version(&self) -> u32 {
         API_VERSION.min((self.version)())
     }

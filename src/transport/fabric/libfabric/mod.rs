@@ -8,6 +8,7 @@ mod info;
 mod layout_test;
 mod library;
 mod provider;
+mod queue;
 mod sys;
 
 pub use buffers::{Buffer, Pool};

@@ -145,6 +145,12 @@ impl Provider {
         };
         let modes = settings::FABRIC_MR_MODE.get()?.into_iter().map(mode_bit).fold(0, |a, b| a | b);
         let forced_modes = modes & !info.domain_attr().mr_mode;
+        // A layered provider would not pass these on to the one below it.
+        ensure!(
+            forced_modes & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) == 0 || !name.contains(';'),
+            Device,
+            "GASPI_RS_FABRIC_MR_MODE cannot force virt_addr or prov_key on {name}"
+        );
         info.domain_attr().mr_mode |= modes;
         Ok(Self { info, traits, forced_modes })
     }
@@ -155,6 +161,11 @@ impl Provider {
 
     pub fn runs_on_ip(&self) -> bool {
         runs_on_ip(core_of(&self.info.provider()))
+    }
+
+    /// The native TCP provider as it was before 1.20.
+    pub(super) fn is_early_native_tcp(&self) -> bool {
+        matches!(self.info.provider().as_str(), "net" | "tcp") && self.info.library.is_before(1, 20)
     }
 
     pub fn describe(&self) -> String {

@@ -63,10 +63,12 @@ constants! {
     FI_ENABLE: c_int = 6;
     FI_CQ_FORMAT_DATA: c_int = 3;
     FI_WAIT_NONE: c_int = 0;
+    FI_WAIT_SET: c_int = 2;
     FI_WAIT_FD: c_int = 3;
     FI_EAGAIN: c_int = libc::EAGAIN;
     FI_ENOSYS: c_int = libc::ENOSYS;
     FI_ENODATA: c_int = libc::ENODATA;
+    FI_ETIMEDOUT: c_int = libc::ETIMEDOUT;
     FI_EAVAIL: c_int = 259;
 }
 
@@ -75,6 +77,8 @@ pub type Any = *mut c_void;
 type Unused = *const c_void;
 type Open<Parent, Attributes, Child> =
     unsafe extern "C" fn(*mut Parent, *mut Attributes, *mut *mut Child, Any) -> c_int;
+type OpenWaitSet =
+    unsafe extern "C" fn(*mut fid_fabric, *mut fi_wait_attr, *mut *mut fid_wait) -> c_int;
 type Transfer = unsafe extern "C" fn(*mut fid_ep, Any, usize, Any, u64, Any) -> isize;
 type RmaMessage = unsafe extern "C" fn(*mut fid_ep, *const fi_msg_rma, u64) -> isize;
 type Register =
@@ -118,9 +122,14 @@ structs! {
     fid_fabric { fid: fid, ops: *const fi_ops_fabric }
     fi_ops_fabric {
         size: usize, domain: Open<fid_fabric, fi_info, fid_domain>, passive_ep: Unused,
-        eq_open: Unused, wait_open: Unused,
+        eq_open: Unused,
+        wait_open: OpenWaitSet,
         trywait: unsafe extern "C" fn(*mut fid_fabric, *mut *mut fid, c_int) -> c_int,
     }
+
+    fid_wait { fid: fid, ops: *const fi_ops_wait }
+    fi_wait_attr { wait_obj: c_int, flags: u64 }
+    fi_ops_wait { size: usize, wait: unsafe extern "C" fn(*mut fid_wait, c_int) -> c_int }
 
     fid_domain { fid: fid, ops: *const fi_ops_domain, mr: *const fi_ops_mr }
     fi_ops_domain {

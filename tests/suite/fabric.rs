@@ -1,0 +1,127 @@
+//! The transport on libfabric: each path that hardware can ask for, run on TCP in both versions of
+//! the library, and its conduct inside someone else's process.
+
+use std::path::PathBuf;
+
+use crate::harness::{Layout, Program, Run, Scratch, Site, tools};
+use crate::in_layouts;
+
+type Variables = &'static [(&'static str, &'static str)];
+
+const ORDERING: &str = "GASPI_RS_FABRIC_ORDERING";
+const MR_MODE: &str = "GASPI_RS_FABRIC_MR_MODE";
+const NO_WAIT_FD: (&str, &str) = ("GASPI_RS_FABRIC_WAIT_FD", "0");
+const RXM: (&str, &str) = ("FI_PROVIDER", "tcp;ofi_rxm");
+
+fn program(name: &str) -> PathBuf {
+    Program::c(format!("tests/programs/fabric/{name}.c")).flags(["-O2"]).build()
+}
+
+fn job(site: &Site, ranks: usize, name: &str, variables: Variables) -> Run {
+    site.job(ranks, program(name)).with(|command| command.envs(variables.iter().copied()))
+}
+
+/// `FABRIC_SEEDS=N` makes it a longer campaign.
+fn keeps_the_rules(layout: Layout, variables: Variables) {
+    let Some(site) = layout.site() else { return };
+    let seeds = std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap());
+    for seed in 1..=seeds {
+        let order = job(&site, 2 + seed % 2, "order", variables);
+        assert_eq!(order.arg(seed.to_string()).arg("12").succeeds().stderr, "");
+        assert_eq!(job(&site, 2, "flow", variables).arg("withdrawn").succeeds().stdout, "");
+    }
+}
+
+macro_rules! paths {
+    ($($name:ident: $variables:expr;)+) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn debian() {
+                keeps_the_rules(Layout::Fabric, &$variables);
+            }
+
+            #[test]
+            fn conda() {
+                keeps_the_rules(Layout::CondaFabric, &$variables);
+            }
+        }
+    )+};
+}
+
+paths! {
+    by_default: [];
+    through_rxm: [RXM, (MR_MODE, "local")];
+    like_verbs: [(ORDERING, "send"), (MR_MODE, "local,virt_addr,allocated,prov_key")];
+    like_efa: [(ORDERING, "complete"), (MR_MODE, "virt_addr,allocated,prov_key"), NO_WAIT_FD];
+    like_cxi: [(ORDERING, "complete"), (MR_MODE, "endpoint,allocated,prov_key")];
+    with_completion_data: [(ORDERING, "data"), (MR_MODE, "virt_addr")];
+}
+
+fn requests_arrive_whatever_the_ranks_do(site: &Site) {
+    for case in ["unattended", "overtake", "term", "exit"] {
+        assert_eq!(job(site, 2, "flow", &[]).arg(case).succeeds().stderr, "", "{case}");
+    }
+}
+in_layouts!(requests_arrive_whatever_the_ranks_do: debian = Fabric, conda = CondaHosts(2));
+
+fn a_stopped_receiver_bounds_the_sender_and_loses_nothing(site: &Site) {
+    job(site, 2, "flow", &[]).arg("stopped").succeeds();
+}
+in_layouts!(
+    a_stopped_receiver_bounds_the_sender_and_loses_nothing: debian = Fabric,
+    conda = CondaFabric,
+);
+
+fn the_process_is_left_as_it_was_and_idles(site: &Site) {
+    print!("{}", job(site, 3, "guest", &[]).succeeds().stdout);
+}
+in_layouts!(the_process_is_left_as_it_was_and_idles: debian = Fabric, conda = CondaFabric);
+
+#[test]
+fn a_rank_idles_without_a_wait_descriptor() {
+    let Some(site) = Layout::CondaFabric.site() else { return };
+    print!("{}", job(&site, 3, "guest", &[NO_WAIT_FD, RXM]).succeeds().stdout);
+}
+
+/// Runs two ranks on two hosts, the second of which has `assignment` in its environment.
+fn with_odd_host(assignment: &str) -> Option<crate::harness::Output> {
+    let site = Layout::CondaHosts(2).site()?;
+    let scratch = Scratch::new();
+    let script =
+        format!("#!/bin/sh\n[ \"$GASPI_RANK\" = 1 ] && export '{assignment}'\nexec \"$@\"\n");
+    let job = site.job(2, scratch.script("odd", &script)).arg(program("flow")).arg("term");
+    Some(job.fails())
+}
+
+#[test]
+fn a_host_that_cannot_take_part_is_named_with_the_cause() {
+    let host = crate::harness::hosts::Hosts::name(1);
+    for (assignment, cause) in [
+        ("GASPI_RS_LIBFABRIC=/nowhere/libfabric.so.1", "cannot load libfabric: /nowhere"),
+        ("GASPI_RS_LIBFABRIC=libm.so.6", "it has no \"fi_getinfo\""),
+        ("FI_PROVIDER=none", "no usable provider with FI_PROVIDER=none"),
+        ("FI_PROVIDER=sockets", "no libfabric provider in common"),
+        ("GASPI_RS_FABRIC_ORDERING=data", "the same GASPI_RS_FABRIC_ORDERING"),
+        ("GASPI_RS_FABRIC_MR_MODE=local,odd", "GASPI_RS_FABRIC_MR_MODE is \"local,odd\""),
+    ] {
+        let Some(output) = with_odd_host(assignment) else { return };
+        let is_setting = assignment.contains("MR_MODE");
+        let explains = |line: &str| line.contains(cause) && (is_setting || line.contains(&host));
+        assert!(output.stderr.lines().any(explains), "{assignment}\n{output}");
+    }
+}
+
+#[test]
+fn one_node_needs_no_libfabric() {
+    let job = Run::job(2, program("flow")).arg("term");
+    job.env("GASPI_RS_LIBFABRIC", "/nowhere/libfabric.so.1").succeeds();
+}
+
+#[test]
+fn the_setting_names_the_library_and_native_tcp_comes_first() {
+    let Some(prefix) = tools::conda("libfabric") else { return };
+    let info = Run::tool("gaspi_info").env("GASPI_RS_LIBFABRIC", prefix.join("lib/libfabric.so.1"));
+    info.succeeds().assert_stdout("libfabric 2.").assert_stdout("tcp, tcp;ofi_rxm");
+}

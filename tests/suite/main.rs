@@ -3,9 +3,11 @@
 mod harness;
 
 mod c_suite;
+mod examples;
 mod fabric;
 mod failures;
 mod fortran;
+mod julia;
 mod launch;
 mod packaging;
 mod scale;

@@ -73,7 +73,7 @@ variadic_type(::Type{T}) where {T} = T
 
 "A call of a function that takes the `fixed` parameters and then `arguments` through `...`."
 function variadic_call(index, fixed, arguments)
-    rest = [:(arguments[$i]::$(variadic_type(type))) for (i, type) in enumerate(arguments)]
+    rest = Expr[:(arguments[$i]::$(variadic_type(type))) for (i, type) in enumerate(arguments)]
     # @ccall refuses an empty variadic part, and printf ignores a spare argument.
     isempty(rest) && push!(rest, :(0::Cint))
     return :(entry = address($index); @ccall $(Expr(:$, :entry))($(fixed...); $(rest...))::Cvoid)

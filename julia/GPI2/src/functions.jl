@@ -175,6 +175,8 @@ for name in (:gaspi_printf, :pgaspi_printf)
 end
 
 # GASPI_Threads.h
+const StartRoutine = Ptr{Cvoid}
+
 @bind begin
     gaspi_threads_init(num::Ptr{gaspi_int})
     gaspi_threads_get_total(num::Ptr{gaspi_int})
@@ -183,7 +185,7 @@ end
     gaspi_threads_get_tid(tid::Ptr{gaspi_int})
     gaspi_threads_init_user(use_nr_of_threads::Cuint)
     gaspi_threads_term()
-    gaspi_threads_run(start_routine::Ptr{Cvoid}, argument::Ptr{Cvoid})
+    gaspi_threads_run(start_routine::StartRoutine, argument::Ptr{Cvoid})
     gaspi_threads_sync()::Cvoid
     gaspi_threads_sync_all(group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
 end

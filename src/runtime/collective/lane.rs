@@ -79,7 +79,7 @@ impl Lane {
         self.number += 1;
         if self.team.spans_nodes() {
             self.recovery = None;
-            self.stage = Stage::Flushing(runtime.fabric().mark_writes());
+            self.stage = Stage::Flushing(runtime.fabric().mark_writes_to(&self.team.members));
         } else {
             self.desk.publish(self.number);
             self.stage = Stage::Gathering(0);
@@ -148,10 +148,12 @@ impl Lane {
         loop {
             let next = match &mut self.stage {
                 Stage::Done => return Ok(true),
-                Stage::Flushing(mark) => match runtime.fabric().reached(mark) {
-                    true => Some(self.contribute(runtime)?),
-                    false => None,
-                },
+                Stage::Flushing(mark) => {
+                    match runtime.fabric().reached_at(mark, &self.team.members) {
+                        true => Some(self.contribute(runtime)?),
+                        false => None,
+                    }
+                }
                 Stage::Gathering(_) => self.gather(runtime, rule, callback.as_deref_mut())?,
                 &mut Stage::Exchanging(step) => {
                     self.exchange(runtime, step, rule, callback.as_deref_mut())?

@@ -18,22 +18,28 @@ pub enum Scope {
     Writes,
 }
 
+/// The ranks whose requests count, ascending. `None` is every rank.
+pub type Targets<'a> = Option<&'a [Rank]>;
+
 impl Engine {
-    pub fn mark(&mut self, scope: Scope) -> Mark {
+    pub fn mark(&mut self, scope: Scope, targets: Targets<'_>) -> Mark {
         self.port.epoch = self.port.epoch.wrapping_add(1);
         let mut mark = Mark { scope, number: self.posts };
-        self.reached(&mut mark);
+        self.reached(&mut mark, targets);
         mark
     }
 
-    pub fn reached(&mut self, mark: &mut Mark) -> bool {
+    pub fn reached(&mut self, mark: &mut Mark, targets: Targets<'_>) -> bool {
         let number = mark.number;
         let reached = match mark.scope {
             Scope::Nothing => true,
-            Scope::Queue(queue) => self.queue_reached(queue, number, false),
+            Scope::Queue(queue) => self.queue_reached(queue, number, false, targets),
             // Every queue is asked, so that their acknowledgements come together.
             Scope::Writes => {
-                (0..QUEUES).filter(|&queue| !self.queue_reached(queue, number, true)).count() == 0
+                (0..QUEUES)
+                    .filter(|&queue| !self.queue_reached(queue, number, true, targets))
+                    .count()
+                    == 0
             }
         };
         if reached {
@@ -42,7 +48,13 @@ impl Engine {
         reached
     }
 
-    fn queue_reached(&mut self, queue: usize, mark: u64, arrived: bool) -> bool {
+    fn queue_reached(
+        &mut self,
+        queue: usize,
+        mark: u64,
+        arrived: bool,
+        targets: Targets<'_>,
+    ) -> bool {
         let purged = self.port.queues[queue].purged;
         let (mut reached, mut index) = (true, 0);
         while let Some(&rank) = self.port.queues[queue].active.get(index) {
@@ -55,7 +67,8 @@ impl Engine {
                 self.publish_if_idle(queue);
                 continue;
             }
-            if lane.posted.min(mark) > purged {
+            let counts = targets.is_none_or(|ranks| ranks.binary_search(&rank).is_ok());
+            if counts && lane.posted.min(mark) > purged {
                 reached &= self.lane_reached(queue, rank, mark, arrived);
             }
             index += 1;

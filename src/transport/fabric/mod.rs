@@ -36,7 +36,7 @@ use std::time::Instant;
 use self::engine::Published;
 use self::libfabric::{Libfabric, Provider};
 use self::lock::EngineLock;
-use self::marks::Scope;
+use self::marks::{Scope, Targets};
 use self::thread::Bell;
 use super::region::Region;
 use super::request::{Failure, Inbox, RemoteKey, Step};
@@ -165,20 +165,28 @@ impl Fabric {
     /// notification follows have left, or any of them has failed.
     #[inline]
     pub fn mark_queue(&self, queue: usize) -> Mark {
-        self.mark(1 << queue, Scope::Queue(queue))
+        self.mark(1 << queue, Scope::Queue(queue), None)
     }
 
-    /// What a collective waits for: every write and notification so far has arrived or failed.
-    /// Cheap when there is none.
+    /// Every write and notification so far has arrived or failed. Cheap when there is none.
     #[inline]
     pub fn mark_writes(&self) -> Mark {
-        self.mark((1 << QUEUES) - 1, Scope::Writes)
+        self.mark((1 << QUEUES) - 1, Scope::Writes, None)
+    }
+
+    /// What a collective waits for: the same, but only for its `members`, which ascend. A stopped
+    /// rank outside the group must not hold it up. Ask with [`Fabric::reached_at`].
+    #[inline]
+    pub fn mark_writes_to(&self, members: &[Rank]) -> Mark {
+        self.mark((1 << QUEUES) - 1, Scope::Writes, Some(members))
     }
 
     #[inline]
-    fn mark(&self, queues: u32, scope: Scope) -> Mark {
+    fn mark(&self, queues: u32, scope: Scope, targets: Targets<'_>) -> Mark {
         let engine = self.is_busy(queues).then(|| self.shared.engine.lock()).flatten();
-        engine.map_or(Mark { scope: Scope::Nothing, number: 0 }, |mut engine| engine.mark(scope))
+        engine.map_or(Mark { scope: Scope::Nothing, number: 0 }, |mut engine| {
+            engine.mark(scope, targets)
+        })
     }
 
     #[inline]
@@ -189,7 +197,17 @@ impl Fabric {
     #[inline]
     pub fn reached(&self, mark: &mut Mark) -> bool {
         mark.scope == Scope::Nothing
-            || self.shared.engine.lock().is_none_or(|mut engine| engine.reached(mark))
+            || self.shared.engine.lock().is_none_or(|mut engine| engine.reached(mark, None))
+    }
+
+    #[inline]
+    pub fn reached_at(&self, mark: &mut Mark, members: &[Rank]) -> bool {
+        mark.scope == Scope::Nothing
+            || self
+                .shared
+                .engine
+                .lock()
+                .is_none_or(|mut engine| engine.reached(mark, Some(members)))
     }
 
     /// Takes the record of the queue's failed requests, and gives the first.

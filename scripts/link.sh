@@ -17,17 +17,25 @@ list_exports() {
         awk '$5 != "LOCAL" && $6 == "DEFAULT" && $7 != "UND" && $8 ~ /^p?gaspi_/ { print $8 }' | sort -u
 }
 
+# ld keeps the imports of the code that it drops, and makes the weak ones strong. A program would
+# then need functions that only a newer glibc has.
+list_unused_imports() {
+    {
+        readelf --wide --relocs "$object" | awk '{ print "used", $5 }'
+        readelf --wide --syms "$object" | awk '$7 == "UND" && $8 != "" { print "import", $8 }'
+    } | awk '$1 == "used" { used[$2]; next } !($2 in used) { print $2 }'
+}
+
 # One object whose only global symbols are the API, so that nothing of Rust's can clash with a
 # program's own. The gaspi_* names are weak, so that a program can override them.
 make_object() {
     local roots
     list_exports >"$work/exports"
-    [[ -s $work/exports ]] || echo rust_eh_personality >"$work/exports"
     sed -n '/^gaspi_/p' "$work/exports" >"$work/weak"
-    echo gaspi_ >>"$work/weak"
     mapfile -t roots < <(sed 's/^/--undefined=/' "$work/exports")
     "${LD:-ld}" --relocatable --gc-sections --force-group-allocation "${roots[@]}" "$rust_archive" -o "$object"
-    "${OBJCOPY:-objcopy}" --remove-section=.llvmbc --remove-section=.llvmcmd "$@" \
+    list_unused_imports >"$work/unused"
+    "${OBJCOPY:-objcopy}" --remove-section=.llvmbc --remove-section=.llvmcmd --strip-symbols="$work/unused" "$@" \
         --keep-global-symbols="$work/exports" --weaken-symbols="$work/weak" "$object"
 }
 
@@ -40,12 +48,21 @@ make_library() {
         -Wl,-z,nodelete,-z,defs,-z,relro,-z,now,-z,noexecstack,--as-needed -pthread -lrt -ldl -lm
     ln -s "$name.so.0.0.0" "$libdir/$name.so.0"
     ln -s "$name.so.0.0.0" "$libdir/$name.so"
-    "${AR:-ar}" rcsD "$libdir/$name.a" "$object"
+    [[ -e $libdir/$name.a ]] || ln "$libdir/libGPI2.a" "$libdir/$name.a"
+}
+
+# A shared library knows from its name that it is the statistics flavour. An archive has a byte that says so.
+make_archives() {
+    "${AR:-ar}" rcsD "$libdir/libGPI2.a" "$object"
+    printf '\1' >"$work/one"
+    "${OBJCOPY:-objcopy}" --update-section .gaspi_rs_stats="$work/one" "$object" "$work/counting.o"
+    "${AR:-ar}" rcsD "$libdir/libGPI2-stats.a" "$work/counting.o"
 }
 
 rm -rf "$libdir"
 mkdir -p "$libdir"
 make_object "$@"
+make_archives
 for name in libGPI2 libGPI2-dbg libGPI2-stats; do
     make_library "$name"
 done

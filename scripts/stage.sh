@@ -25,6 +25,12 @@ copy() {
     (($# == 0)) || cp -RP --preserve=timestamps --remove-destination "$@" "$folder/"
 }
 
+# hard_link FOLDER FILE...: for the large files, which a rebuild replaces and never changes in place.
+hard_link() {
+    mkdir -p "$1"
+    cp -P --link "${@:2}" "$1/"
+}
+
 # fill TEMPLATE FILE
 fill() {
     mkdir -p "$(dirname "$2")"
@@ -34,7 +40,7 @@ fill() {
 }
 
 stage_libraries() {
-    copy "$prefix/lib64" "$built/$abi"/lib64/*
+    hard_link "$prefix/lib64" "$built/$abi"/lib64/*
     ln -s lib64 "$prefix/lib"
     # gaspi_run puts this folder on the ranks' library path. It must never hold a libGPI2,
     # whose soname is the same in both ABIs.
@@ -77,7 +83,7 @@ for abi in "$@"; do
     1.5) prefix=$stage/gpi2-1.5 to_top=../../.. gpi2_version=1.5.1 library=gaspi_rs-1.5 ;;
     *) echo "stage.sh: there is no ABI $abi; ABIS takes 1.6 and 1.5" >&2 && exit 2 ;;
     esac
-    copy "$prefix/bin" "$built"/bin/*
+    hard_link "$prefix/bin" "$built"/bin/*
     copy "$prefix/include" include/*.h
     copy "$prefix/include" "include/gpi2-$abi"/*.h
     stage_libraries

@@ -20,7 +20,7 @@ debian  hosts                  iproute2 nftables
 debian  ssh                    openssh-server openssh-client
 debian  mpi,bench              openmpi-bin libopenmpi-dev mpich libmpich-dev libpmix-dev
 debian  slurm                  slurmctld slurmd slurm-client munge
-debian  system-calls           strace
+debian  launch                 strace gdb bsdutils
 debian  memory                 valgrind
 conda   julia,bench            julia=1.12
 conda   fabric                 libfabric=2.6

@@ -99,3 +99,13 @@ fn an_archive_defines_only_the_api() {
         }
     }
 }
+
+#[test]
+fn only_the_stats_archive_counts() {
+    let desk = Desk::installed("prefix");
+    for (name, counts) in [("GPI2", false), ("GPI2-stats", true)] {
+        let script = format!(r#"gcc ring.c "$P/lib64/lib{name}.a"; gaspi_run -n 2 ./a.out"#);
+        let output = runs_rings(desk.shell("", &script), "1.6", 1);
+        assert_eq!(output.stderr.contains("barrier"), counts, "{output}");
+    }
+}

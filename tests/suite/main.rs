@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod abi;
 mod c_suite;
 mod examples;
 mod fabric;
@@ -9,6 +10,8 @@ mod failures;
 mod fortran;
 mod julia;
 mod launch;
+mod observing;
 mod packaging;
+mod printing;
 mod scale;
 mod self_check;

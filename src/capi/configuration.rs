@@ -3,12 +3,14 @@
 //! cbindgen cannot write untagged nested structs, so the C side is `scripts/headers/pieces/config.h`.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::ABI_1_5;
 use super::enums::gaspi_network_t::{GASPI_ARIES, GASPI_ETHERNET, GASPI_IB, GASPI_ROCE};
 use super::enums::gaspi_topology_t::GASPI_TOPOLOGY_STATIC;
 use crate::error::ensure;
+use crate::sync::lock;
 use crate::{Config, Result, runtime};
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ pub struct gaspi_dev_config_t {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gaspi_config_t {
-    pub logger: c_uint,
+    logger: c_uint,
     sn_port: c_uint,
     pub net_info: c_uint,
     user_net: c_uint,
@@ -59,10 +61,18 @@ const _: () = assert!(size_of::<gaspi_config_t>() == if ABI_1_5 { 128 } else { 1
 unsafe impl Send for gaspi_config_t {}
 
 static ACCEPTED: Mutex<gaspi_config_t> = Mutex::new(gaspi_config_t::DEFAULT);
+/// A copy of `logger` that needs no lock, since programs print from signal handlers. It orders
+/// nothing.
+static LOGS: AtomicBool = AtomicBool::new(true);
+
+/// Whether `gaspi_printf` prints anything in a job.
+pub fn logs() -> bool {
+    LOGS.load(Relaxed)
+}
 
 /// The last configuration that was accepted.
 pub fn accepted() -> gaspi_config_t {
-    *ACCEPTED.lock().unwrap_or_else(PoisonError::into_inner)
+    *lock(&ACCEPTED)
 }
 
 /// The same with the limits of the running job, which Rust code may have started with its own.
@@ -79,7 +89,8 @@ pub fn accept(mut config: gaspi_config_t) -> Result<()> {
     config.user_net = (config.network == GASPI_ROCE as c_uint).into();
     config.check_network()?;
     config.limits().validate()?;
-    *ACCEPTED.lock().unwrap_or_else(PoisonError::into_inner) = config;
+    *lock(&ACCEPTED) = config;
+    LOGS.store(config.logger != 0, Relaxed);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::enums::gaspi_return_t::{self, GASPI_SUCCESS};
 use crate::error::{ensure, error};
+use crate::sync::lock;
 use crate::{Result, runtime};
 
 const SIZE_MAX: usize = 1024;
@@ -120,8 +121,4 @@ impl Team {
     ) -> MutexGuard<'a, Meeting> {
         self.changed.wait_while(meeting, condition).unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,12 +4,13 @@
 use std::cell::Cell;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use once_cell::sync::OnceCell;
 
 use super::trace_file::{Slice, TraceFile};
 use super::{Event, Kind};
+use crate::sync::lock;
 use crate::{ErrorKind, Rank, Result};
 
 const BUFFER_COUNT: usize = 16;
@@ -119,8 +120,4 @@ fn merge_polls(last: &mut Slice, next: &Slice) -> bool {
     last.end = next.end;
     last.calls += 1;
     true
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

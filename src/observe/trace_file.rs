@@ -11,9 +11,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::process::{Resource, getrlimit};
-
 use super::Event;
+use crate::os::memory::file_size_limit;
 use crate::{Error, ErrorKind, Rank, Result, report};
 
 /// Viewers want thread ids that are unique in the job and not 0, so each rank gets a range.
@@ -133,7 +132,7 @@ impl TraceFile {
         let length = self.length + text.len() as u64;
         text += &self.closing_line;
         // Passing the limit would raise SIGXFSZ.
-        let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        let limit = file_size_limit();
         if self.length + text.len() as u64 > limit {
             return Err(io::Error::other(format!("it would exceed ulimit -f ({limit} bytes)")));
         }

@@ -1,10 +1,10 @@
 //! Statistics and traces.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use tinyjson::JsonValue as Value;
 
 use crate::harness::{Prefix, Program, Run, Scratch, source};
 
@@ -100,16 +100,28 @@ impl Trace {
 }
 
 fn parse(file: &Path) -> Vec<Value> {
-    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
+    json(&fs::read_to_string(file).unwrap()).try_into().unwrap()
+}
+
+fn json(text: &str) -> Value {
+    text.parse().unwrap()
+}
+
+fn text(value: &Value) -> &str {
+    value.get::<String>().unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    *value.get().unwrap()
 }
 
 fn named<'a>(events: &'a [Value], name: &str) -> Vec<&'a Value> {
-    events.iter().filter(|event| event["name"] == name).collect()
+    events.iter().filter(|event| text(&event["name"]) == name).collect()
 }
 
 fn span(event: &Value) -> (f64, f64) {
-    let start = event["ts"].as_f64().unwrap();
-    (start, start + event["dur"].as_f64().unwrap())
+    let start = number(&event["ts"]);
+    (start, start + number(&event["dur"]))
 }
 
 #[test]
@@ -119,7 +131,7 @@ fn a_trace_has_each_call_on_the_track_of_its_rank_and_thread() {
     for rank in 0..2 {
         let events = trace.events(rank);
         let process = named(&events, "process_name")[0];
-        assert!(process["args"]["name"].as_str().unwrap().starts_with(&format!("rank {rank} on ")));
+        assert!(text(&process["args"]["name"]).starts_with(&format!("rank {rank} on ")));
         assert!(events.iter().all(|event| event["pid"] == process["pid"]));
 
         let [main, second] = named(&events, "thread_name")[..] else { panic!("{events:?}") };
@@ -128,16 +140,16 @@ fn a_trace_has_each_call_on_the_track_of_its_rank_and_thread() {
             own.map(|event| event["args"].clone()).collect()
         };
         let peer = 1 - rank;
-        let write = json!({"rank": peer, "bytes": 100, "queue": 1});
+        let write = json(&format!(r#"{{"rank": {peer}, "bytes": 100, "queue": 1}}"#));
         assert_eq!(calls("gaspi_write", second), vec![write; 3]);
-        let refused = json!({"rank": peer, "bytes": 8, "queue": 99, "result": "invalid queue"});
+        let refused = json(&format!(r#"{{"rank": {peer}, "bytes": 8, "queue": 99, "result": "invalid queue"}}"#));
         assert_eq!(calls("gaspi_write", main), [refused]);
-        let list = json!({"rank": peer, "bytes": 1000, "queue": 0});
+        let list = json(&format!(r#"{{"rank": {peer}, "bytes": 1000, "queue": 0}}"#));
         assert_eq!(calls("gaspi_write_list", main), [list]);
-        let found = json!({"segment": 0, "notification": 7});
-        let timed_out = json!({"segment": 0, "begin": 100, "result": "timeout"});
+        let found = json(r#"{"segment": 0, "notification": 7}"#);
+        let timed_out = json(r#"{"segment": 0, "begin": 100, "result": "timeout"}"#);
         assert_eq!(calls("gaspi_notify_waitsome", main), [found, timed_out]);
-        assert!(named(&events, "gaspi_notify_waitsome")[1]["dur"].as_f64().unwrap() >= 30_000.0);
+        assert!(number(&named(&events, "gaspi_notify_waitsome")[1]["dur"]) >= 30_000.0);
     }
 }
 
@@ -152,7 +164,7 @@ fn the_manuals_command_merges_the_ranks_onto_one_clock() {
 
     let events = parse(&trace.scratch.join("job.json"));
     assert_eq!(events.len(), (0..3).map(|rank| trace.events(rank).len()).sum::<usize>());
-    let tracks = named(&events, "thread_name").into_iter().map(|it| it["tid"].as_u64().unwrap());
+    let tracks = named(&events, "thread_name").into_iter().map(|it| number(&it["tid"]) as u32);
     assert_eq!(tracks.collect::<BTreeSet<_>>().len(), 6);
     // Nobody leaves a barrier before all have entered it. The clocks agree to well under 100 us.
     let barriers: Vec<_> = named(&events, "gaspi_barrier").into_iter().map(span).collect();
@@ -192,8 +204,10 @@ fn a_polling_loop_is_a_few_slices() {
     let events = trace.events(0);
     let polls =
         ["polling", "gaspi_notify_reset", "gaspi_notify_waitsome"].map(|it| named(&events, it));
-    let calls = polls.iter().flatten().map(|event| event["args"]["calls"].as_u64().unwrap_or(1));
-    assert_eq!(calls.sum::<u64>(), 40_002);
+    let calls = polls.iter().flatten().map(|event| {
+        event["args"].get::<HashMap<_, _>>().unwrap().get("calls").map_or(1.0, number)
+    });
+    assert_eq!(calls.sum::<f64>(), 40_002.0);
     assert!(events.len() < 4000, "{} events", events.len());
 }
 

@@ -104,7 +104,7 @@ fn print_to(target: gaspi_rank_t, text: &[u8]) {
     let message = compose(&mut buffer, rank, text);
     if rank.is_none() {
         write_stdout(message);
-    } else if configuration::accepted().logger != 0
+    } else if configuration::logs()
         && runtime::with(|runtime| runtime.print_at(target, message)).is_err()
     {
         // There is no such rank, or it has gone. The text is still worth having.

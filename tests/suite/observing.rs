@@ -142,7 +142,9 @@ fn a_trace_has_each_call_on_the_track_of_its_rank_and_thread() {
         let peer = 1 - rank;
         let write = json(&format!(r#"{{"rank": {peer}, "bytes": 100, "queue": 1}}"#));
         assert_eq!(calls("gaspi_write", second), vec![write; 3]);
-        let refused = json(&format!(r#"{{"rank": {peer}, "bytes": 8, "queue": 99, "result": "invalid queue"}}"#));
+        let refused = json(&format!(
+            r#"{{"rank": {peer}, "bytes": 8, "queue": 99, "result": "invalid queue"}}"#
+        ));
         assert_eq!(calls("gaspi_write", main), [refused]);
         let list = json(&format!(r#"{{"rank": {peer}, "bytes": 1000, "queue": 0}}"#));
         assert_eq!(calls("gaspi_write_list", main), [list]);

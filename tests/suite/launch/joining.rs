@@ -67,6 +67,18 @@ fn a_rank_that_dies_in_init_fails_the_others_though_its_wrapper_lives() {
     job.wait().assert_stderr("rank 1 went away during gaspi_proc_init");
 }
 
+#[test]
+fn a_death_at_any_moment_of_init_hangs_nobody() {
+    // The shells succeed, so the launcher ends no rank: each init must return by itself.
+    let script = r#"[ $GASPI_RANK != $1 ] || limit="timeout --foreground -s KILL $2"
+        $limit "$0" cycle; echo returned"#;
+    for round in 0..24 {
+        let (victim, delay) = ((round % 4).to_string(), format!("0.{:03}", 1 + round));
+        let job = shell_job(&["-n", "4"], script).arg(rank_program()).args([victim, delay]);
+        assert_eq!(job.succeeds().stdout.matches("returned").count(), 4);
+    }
+}
+
 /// Rank 0 waits for the end of its input, while rank 1 is in init.
 const HELD_BACK: &str = r#"if [ $GASPI_RANK = 0 ]; then echo ticket $GASPI_RS_TICKET; cat
     exec "$0" hello; fi; exec "$0" impatient"#;

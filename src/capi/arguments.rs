@@ -101,6 +101,13 @@ impl<T: Copy> Array<T> {
         unsafe { self.0.add(index).read_unaligned() }
     }
 
+    /// # Safety
+    /// As for [`Array::get`].
+    pub unsafe fn set(self, index: usize, value: T) {
+        // SAFETY: the caller keeps the index inside the array.
+        unsafe { self.0.add(index).write_unaligned(value) }
+    }
+
     /// Stores `values` from the first element on.
     ///
     /// # Safety

@@ -21,8 +21,10 @@ mod call;
 mod configuration;
 mod enums;
 mod ext;
+mod lowlevel;
 #[cfg(feature = "abi-1-5")]
 mod memory_use;
+mod rs;
 mod standard;
 mod team;
 mod threads;

@@ -154,7 +154,10 @@ pub(super) fn join(session: &mut Session, config: Config) -> Result<Joined> {
         groups: Default::default(),
         ledger: Default::default(),
         requests: Default::default(),
+        streams: Default::default(),
+        offers: Default::default(),
         passive: Default::default(),
+        tagged: super::tagged::Tagged::new(identity.size),
         config,
     });
     let joined = Joined(Some(Arc::clone(&runtime)));

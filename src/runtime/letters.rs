@@ -4,6 +4,7 @@ use super::Runtime;
 use super::collective::{Absent, Round, Span};
 use super::liveness::die;
 use super::requests::Request;
+use super::tagged::{Body, Envelope};
 use crate::control::logger;
 use crate::sync::epoch::Pin;
 use crate::transport::request::{Descriptor, Inbox};
@@ -33,7 +34,33 @@ wire_enum! {
         /// Asks for all pieces, and which of `absent` the receiver knows to be gone.
         11 => Inquiry { round: Round, absent: Vec<Absent> },
         12 => Testimony { round: Round, gone: Vec<Rank> },
+        /// A tagged message follows.
+        13 => Eager { tag: u64 },
+        /// A tagged message that the receiver has to read.
+        14 => Offer { id: u64, tag: u64, segment: Descriptor, offset: u64, size: u64 },
+        /// Half of the credit for eager messages comes back.
+        15 => Credit,
+        /// The next chunk of a large collective follows.
+        16 => Chunk { round: Round },
+        17 => Consumed { round: Round },
     }
+}
+
+const EAGER: u8 = 13;
+
+/// The encoding of [`Letter::Eager`], without an allocation.
+#[inline]
+pub(super) fn eager_header(tag: u64) -> [u8; 9] {
+    let mut header = [EAGER; 9];
+    header[1..].copy_from_slice(&tag.to_le_bytes());
+    header
+}
+
+/// The tag and the bytes, if the letter is [`Letter::Eager`].
+#[inline]
+pub(super) fn split_eager(letter: &[u8]) -> Option<(u64, &[u8])> {
+    let mut rest = letter.strip_prefix(&[EAGER])?;
+    Some((u64::take(&mut rest)?, rest))
 }
 
 impl Letter {
@@ -41,7 +68,9 @@ impl Letter {
     /// thread asleep.
     fn topic(&self) -> Topic {
         match self {
-            Self::Reply { .. } | Self::Taken { .. } => Topic::Progress,
+            Self::Reply { .. } | Self::Taken { .. } | Self::Credit => Topic::Progress,
+            Self::Eager { .. } | Self::Offer { .. } => Topic::Tagged,
+            Self::Chunk { .. } | Self::Consumed { .. } => Topic::Collective,
             Self::Passive { .. } => Topic::Passive,
             _ => Topic::Service,
         }
@@ -50,12 +79,18 @@ impl Letter {
 
 impl Runtime {
     /// Never waits. A letter to a rank that has gone is dropped.
-    pub(super) fn send(&self, to: Rank, letter: &Letter, bytes: &[u8]) -> Result<()> {
-        let parts = [&letter.to_bytes(), bytes];
+    pub(super) fn send_letter(&self, to: Rank, letter: &Letter, bytes: &[u8]) -> Result<()> {
+        let mut fields = Vec::with_capacity(128);
+        letter.put(&mut fields);
+        self.send_parts(to, &[&fields, bytes], letter.topic())
+    }
+
+    #[inline]
+    pub(super) fn send_parts(&self, to: Rank, parts: &[&[u8]], topic: Topic) -> Result<()> {
         match self.map.member(to) {
-            Some(member) => self.mail.send(member, &parts, letter.topic()),
+            Some(member) => self.mail.send(member, parts, topic),
             None => {
-                self.fabric().send(to, &parts);
+                self.fabric().send(to, parts);
                 Ok(())
             }
         }
@@ -63,7 +98,7 @@ impl Runtime {
 
     /// Sends where no call could return the error.
     pub(super) fn tell(&self, to: Rank, letter: &Letter, bytes: &[u8]) {
-        if let Err(error) = self.send(to, letter, bytes) {
+        if let Err(error) = self.send_letter(to, letter, bytes) {
             report::line(format_args!("cannot reach rank {to}: {error}"));
         }
     }
@@ -77,7 +112,7 @@ impl Runtime {
     pub fn print_at(&self, rank: Rank, text: &[u8]) -> Result<()> {
         let host = |rank: Rank| self.map.host.get(usize::from(rank));
         if host(rank).is_some() && host(rank) != host(self.identity.rank) && self.is_present(rank) {
-            return self.send(rank, &Letter::Print, text);
+            return self.send_letter(rank, &Letter::Print, text);
         }
         logger::deliver(text);
         Ok(())
@@ -99,7 +134,20 @@ impl Inbox for Runtime {
             }
             Letter::Reply { id, served } => self.take_reply(id, served.then_some(bytes)),
             Letter::Passive { id } => self.queue_passive(from, id, bytes),
-            Letter::Taken { id } => self.passive_taken(id),
+            Letter::Taken { id } => self.offer_taken(id),
+            Letter::Eager { tag } => {
+                let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
+                self.queue_tagged(envelope, Body::Eager(bytes.to_vec()));
+            }
+            Letter::Offer { id, tag, segment, offset, size } => {
+                self.queue_tagged(
+                    Envelope { source: from, tag, size },
+                    Body::Offered { id, segment, offset },
+                );
+            }
+            Letter::Credit => self.credit_returned(from),
+            Letter::Chunk { round } => self.take_chunk(from, round, bytes),
+            Letter::Consumed { round } => self.chunk_consumed(from, round),
             Letter::Withdrawn { members, attempt } => self.note_withdrawal(members, attempt),
             Letter::Piece { round, span } => self.take_piece(round, span, bytes),
             Letter::Abandoned { round } => self.note_abandonment(round),
@@ -118,6 +166,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn the_short_cuts_agree_with_the_encoding() {
+        let tag = 0x0102_0304_0506_0708;
+        assert_eq!(Letter::Eager { tag }.to_bytes(), eager_header(tag));
+        assert_eq!(split_eager(&[&eager_header(tag)[..], b"x"].concat()), Some((tag, &b"x"[..])));
+    }
 
     proptest! {
         #[test]

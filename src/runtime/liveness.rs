@@ -99,7 +99,7 @@ impl Runtime {
                     let _ = kill_process(thread, Signal::CONT);
                 }
             }
-            None => self.send(rank, &Letter::Kill, &[])?,
+            None => self.send_letter(rank, &Letter::Kill, &[])?,
         }
         self.wait_for(self.bell(Topic::Progress), &Deadline::new(timeout), |look| {
             look.describe(|| format!("proc_kill: rank {rank} has not ended"));

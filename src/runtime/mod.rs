@@ -4,6 +4,7 @@
 
 mod atomics;
 mod collective;
+mod completions;
 pub mod fast;
 mod groups;
 mod join;
@@ -11,11 +12,13 @@ mod letters;
 mod lifecycle;
 mod liveness;
 mod notifications;
+mod offers;
 mod passive;
 mod queues;
 mod requests;
 mod segments;
 mod service;
+mod tagged;
 mod transfers;
 mod views;
 mod waiting;
@@ -23,9 +26,14 @@ mod waiting;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use crate::transport::request::Direction;
+pub use completions::Completion;
 pub use lifecycle::{Identity, identity, idle, init, term, with};
 pub use notifications::Notification;
+pub use tagged::{Envelope, Selector};
+pub use transfers::Accumulate;
 pub use transfers::Transfer;
+pub(crate) use transfers::{Mode, Post};
 
 use crate::control::board::Board;
 use crate::error::ensure;
@@ -61,7 +69,10 @@ pub struct Runtime {
     groups: groups::Groups,
     ledger: collective::Ledger,
     requests: requests::Requests,
+    streams: collective::Streams,
+    offers: offers::Offers,
     passive: passive::Passive,
+    tagged: tagged::Tagged,
 }
 
 impl Runtime {

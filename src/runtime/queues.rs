@@ -5,27 +5,31 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Runtime;
+use super::completions::Tracked;
 use crate::config::QUEUE_MAX;
 use crate::error::error;
 use crate::sync::{Padded, lock};
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
 use crate::transport::shm::node::Topic;
-use crate::{Config, ErrorKind, Result, Timeout};
+use crate::{Config, Result, Timeout};
 
 // Reasons why a wait has more to do than to reset the count.
 const MISSING: u32 = 1;
 const FAILED: u32 = 2;
 const NETWORK: u32 = 4;
+const TRACKED: u32 = 8;
 
 /// Requests on this node are complete when their call returns, so the counts order nothing.
 #[derive(Default)]
 pub(super) struct Queue {
+    /// The slots of untagged requests.
     taken: AtomicU32,
-    /// The slots, or 0 while the queue does not exist.
+    /// The slots that tagged requests leave for them, or 0 while the queue does not exist.
     capacity: AtomicU32,
     attention: AtomicU32,
     failure: Mutex<Option<Failure>>,
+    pub tracked: Mutex<Tracked>,
 }
 
 impl Queue {
@@ -74,19 +78,60 @@ impl Queue {
         }
     }
 
+    /// Called before a submit, which may wait for the slots that a wait frees.
+    pub fn track(&self) {
+        if self.attention.load(Relaxed) & TRACKED == 0 {
+            self.attention.fetch_or(TRACKED, Relaxed);
+        }
+    }
+
+    pub fn untagged(&self) -> u32 {
+        self.taken.load(Relaxed)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.untagged() < self.capacity.load(Relaxed)
+    }
+
+    /// Frees up to `slots` slots of untagged requests, and says how many.
+    pub fn release(&self, slots: u32) -> u32 {
+        let free = |taken: u32| Some(taken.saturating_sub(slots));
+        self.taken.fetch_update(Relaxed, Relaxed, free).map_or(0, |taken| taken.min(slots))
+    }
+
+    /// Takes a slot for a tagged request, unless there is none.
+    pub fn reserve_tagged(&self) -> bool {
+        let mut tracked = lock(&self.tracked);
+        let has_room = self.has_room();
+        if has_room {
+            self.capacity.fetch_sub(1, Relaxed);
+            tracked.slots += 1;
+        }
+        has_room
+    }
+
+    pub fn release_tagged(&self, tracked: &mut Tracked, slots: u32) {
+        // A request that was on its way into the list when the queue was deleted has no slot.
+        let slots = slots.min(tracked.slots);
+        tracked.slots -= slots;
+        self.capacity.fetch_add(slots, Relaxed);
+    }
+
     #[inline]
-    fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         // Pairs with the store in `open`.
-        self.capacity.load(Acquire) != 0
+        self.attention.load(Acquire) & MISSING == 0
     }
 
     fn open(&self, capacity: u32) {
         self.taken.store(0, Relaxed);
-        self.attention.store(0, Relaxed);
-        self.capacity.store(capacity, Release);
+        self.capacity.store(capacity, Relaxed);
+        self.attention.store(0, Release);
     }
 
     fn close(&self) {
+        let mut tracked = lock(&self.tracked);
+        *tracked = Tracked::default();
         self.capacity.store(0, Relaxed);
         self.attention.store(MISSING, Relaxed);
     }
@@ -121,12 +166,6 @@ impl Runtime {
         queue.ok_or_else(|| error!(Queue, "there is no queue {id}"))
     }
 
-    /// Takes slots for a post, or gives `QueueFull`.
-    #[inline]
-    pub(super) fn reserve(&self, queue: &Queue, slots: u32) -> Result<()> {
-        if slots == 0 || queue.reserve(slots) { Ok(()) } else { Err(ErrorKind::QueueFull.into()) }
-    }
-
     /// Completes what any thread has posted to a queue. It fails once if a request has failed.
     pub fn wait(&self, id: u8, timeout: Timeout) -> Result<()> {
         self.complete_queue(id, &Deadline::new(timeout))
@@ -134,8 +173,7 @@ impl Runtime {
 
     pub(super) fn complete_queue(&self, id: u8, deadline: &Deadline) -> Result<()> {
         let queue = self.queue(id)?;
-        let waited_for = queue.taken.load(Relaxed);
-        let mut failure = None;
+        let waited_for = queue.untagged();
         if queue.attention.load(Relaxed) & NETWORK != 0 {
             let fabric = self.fabric();
             let mut mark = fabric.mark_queue(id.into());
@@ -145,12 +183,19 @@ impl Runtime {
                 });
                 Ok(fabric.reached(&mut mark).then_some(()))
             })?;
-            failure = fabric.take_failure(id.into());
         }
         // Posts that came during the wait keep their slots.
-        let _ =
-            queue.taken.fetch_update(Relaxed, Relaxed, |now| Some(now.saturating_sub(waited_for)));
-        queue.take_failure().or(failure).map_or(Ok(()), |failure| Err(failure.into()))
+        queue.release(waited_for);
+        if queue.attention.load(Relaxed) & TRACKED != 0 {
+            lock(&queue.tracked).forget_untagged();
+            self.bell(Topic::Progress).ring();
+        }
+        self.take_queue_failure(id, queue).map_or(Ok(()), |failure| Err(failure.into()))
+    }
+
+    pub(super) fn take_queue_failure(&self, id: u8, queue: &Queue) -> Option<Failure> {
+        let far = self.fabric.get().and_then(|fabric| fabric.take_failure(id.into()));
+        queue.take_failure().or(far)
     }
 
     /// Empties a queue, and forgets its failed requests.
@@ -158,10 +203,14 @@ impl Runtime {
         let queue = self.queue(id)?;
         if let Some(fabric) = self.fabric.get() {
             fabric.purge(id.into());
-            fabric.take_failure(id.into());
         }
-        queue.take_failure();
+        self.take_queue_failure(id, queue);
+        let mut tracked = lock(&queue.tracked);
+        let tagged = tracked.tagged.drain(..).count() as u32;
+        queue.release_tagged(&mut tracked, tagged);
+        tracked.forget_untagged();
         queue.taken.store(0, Relaxed);
+        self.bell(Topic::Progress).ring();
         Ok(())
     }
 
@@ -184,7 +233,9 @@ impl Runtime {
     /// The slots taken since the last wait.
     #[inline]
     pub fn queue_size(&self, id: u8) -> Result<u32> {
-        Ok(self.queue(id)?.taken.load(Relaxed))
+        let queue = self.queue(id)?;
+        Ok(queue.untagged()
+            + self.config.queue_size_max.saturating_sub(queue.capacity.load(Relaxed)))
     }
 
     /// How many queues exist.

@@ -10,9 +10,8 @@ use crate::sync::epoch::Pin;
 use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::fabric::Ticket;
-use crate::transport::request::{Descriptor, Failure, Update};
+use crate::transport::request::{Accumulation, Descriptor, Failure, Update};
 use crate::transport::shm::node::Topic;
-use crate::transport::view::View;
 use crate::wire::{Wire, wire_enum};
 use crate::{Rank, Result, Timeout};
 
@@ -27,6 +26,8 @@ wire_enum! {
         /// The bytes follow.
         1 => Store,
         2 => Load { length: u64 },
+        /// The elements follow.
+        3 => Accumulate { how: Accumulation },
     }
 }
 
@@ -54,6 +55,10 @@ impl Runtime {
         request: Request,
         bytes: &[u8],
     ) -> Result<Result<Vec<u8>, Failure>> {
+        if owner == self.identity.rank {
+            let served = self.run_request((segment.id, segment.key.serial, offset), request, bytes);
+            return Ok(served.ok_or(Failure::Unserved(owner)));
+        }
         let id = {
             let mut open = lock(&self.requests.open);
             open.last_id += 1;
@@ -63,7 +68,8 @@ impl Runtime {
         };
         let (segment, serial) = (segment.id, segment.key.serial);
         let letter = Letter::Request { id, segment, serial, offset, request };
-        let outcome = self.send(owner, &letter, bytes).and_then(|()| self.await_reply(owner, id));
+        let outcome =
+            self.send_letter(owner, &letter, bytes).and_then(|()| self.await_reply(owner, id));
         lock(&self.requests.open).replies.retain(|(open, _)| *open != id);
         outcome
     }
@@ -93,24 +99,33 @@ impl Runtime {
         &self,
         from: Rank,
         id: u64,
-        (segment, serial, offset): (u8, u64, u64),
+        target: (u8, u64, u64),
         request: Request,
         bytes: &[u8],
     ) {
-        let pin = Pin::new();
-        let region = self.views.own(&pin, segment).and_then(View::region);
-        let reply =
-            region.filter(|region| region.serial() == serial).and_then(|region| match request {
-                Request::Update { update } => {
-                    region.update(offset, update).map(|old| old.to_bytes())
-                }
-                Request::Store => region.store(offset, bytes).then(Vec::new),
-                Request::Load { length } => {
-                    let mut bytes = vec![0; length.min(REQUEST_BYTES_MAX) as usize];
-                    region.load(offset, &mut bytes).then_some(bytes)
-                }
-            });
+        let reply = self.run_request(target, request, bytes);
         self.tell(from, &Letter::Reply { id, served: reply.is_some() }, &reply.unwrap_or_default());
+    }
+
+    /// The reply's bytes, or `None` if the segment has gone.
+    fn run_request(
+        &self,
+        (segment, serial, offset): (u8, u64, u64),
+        request: Request,
+        bytes: &[u8],
+    ) -> Option<Vec<u8>> {
+        let pin = Pin::new();
+        let region =
+            self.views.own(&pin, segment)?.region().filter(|region| region.serial() == serial)?;
+        match request {
+            Request::Update { update } => region.update(offset, update).map(|old| old.to_bytes()),
+            Request::Store => region.store(offset, bytes).then(Vec::new),
+            Request::Accumulate { how } => region.accumulate(offset, bytes, &how).then(Vec::new),
+            Request::Load { length } => {
+                let mut bytes = vec![0; length.min(REQUEST_BYTES_MAX) as usize];
+                region.load(offset, &mut bytes).then_some(bytes)
+            }
+        }
     }
 
     pub(super) fn take_reply(&self, id: u64, bytes: Option<&[u8]>) {

@@ -134,6 +134,7 @@ impl Runtime {
             if running.subject == call.subject {
                 return Ok(());
             }
+            turn.wake_members();
             lock(&self.segments.0).exchanged.push(running.subject);
         }
     }
@@ -183,8 +184,9 @@ impl Runtime {
             Some(fabric) => fabric.expose(&region)?,
             None => RemoteKey { serial, ..RemoteKey::default() },
         };
-        let (home, data) = (region.home().place(), region.data());
-        let descriptor = Descriptor { id, size, notifications, home, data, key };
+        let (home, data, address) =
+            (region.home().place(), region.data(), region.address().addr() as u64);
+        let descriptor = Descriptor { id, address, size, notifications, home, data, key };
         self.views.set_own(id, Some(View::own(&self.node, descriptor, region)));
         Ok(())
     }
@@ -207,7 +209,7 @@ impl Runtime {
             Presence::Left => Ok(()),
             _ if rank == self.identity.rank => Ok(()),
             // A rank of this node reads its mail before it says that it lacks a segment.
-            _ if self.map.member(rank).is_some() => self.send(rank, &letter, &[]),
+            _ if self.map.member(rank).is_some() => self.send_letter(rank, &letter, &[]),
             _ => {
                 let subject = descriptor.key.serial;
                 self.send_confirmed(

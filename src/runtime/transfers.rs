@@ -9,8 +9,12 @@ use super::queues::Queue;
 use super::{Notification, Runtime};
 use crate::error::{ensure, error};
 use crate::sync::epoch::Pin;
-use crate::transport::request::Direction;
-use crate::{Rank, Result};
+use crate::sync::lock;
+use crate::transport::combine::{Combine, Datatype, Operation};
+use crate::transport::fabric::Ticket;
+use crate::transport::request::{Direction, Failure};
+use crate::transport::shm::node::Topic;
+use crate::{ErrorKind, Rank, Result, report};
 
 /// A range of one of this rank's segments, and as long a range of a segment of the target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,13 +26,55 @@ pub struct Transfer {
     pub size: u64,
 }
 
+/// How an accumulate sets each remote element to `operation(remote, scale × local)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accumulate {
+    pub operation: Operation,
+    pub datatype: Datatype,
+    /// The bits of one element, in the low bytes. `None` is 1.
+    pub scale: Option<u64>,
+}
+
 /// What all elements of one post share. A read sets its notification here, a write at the target.
 #[derive(Clone, Copy)]
-struct Post {
-    direction: Direction,
-    rank: Rank,
-    notification: Option<Notification>,
-    queue: u8,
+pub(crate) struct Post {
+    pub direction: Direction,
+    pub rank: Rank,
+    pub notification: Option<Notification>,
+    pub queue: u8,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Mode {
+    Plain,
+    Accumulate(Combine),
+    /// It takes one slot, whatever it holds. With a tag, a wait leaves its completion alone.
+    Submitted {
+        tag: Option<u64>,
+    },
+}
+
+impl Post {
+    #[inline]
+    fn plain(
+        direction: Direction,
+        rank: Rank,
+        notification: Option<Notification>,
+        queue: u8,
+    ) -> Self {
+        Self { direction, rank, notification, queue, mode: Mode::Plain }
+    }
+
+    #[inline]
+    fn accumulating(
+        rank: Rank,
+        Accumulate { operation, datatype, scale }: Accumulate,
+        queue: u8,
+    ) -> Self {
+        let mode = Mode::Accumulate(Combine { operation, datatype, scale });
+        Self { mode, ..Self::plain(Direction::Write, rank, None, queue) }
+    }
 }
 
 /// The steps of the longest list, with its notification.
@@ -40,21 +86,29 @@ fn check_value(notification: Option<Notification>) -> Result<()> {
     Ok(())
 }
 
+#[inline]
+fn check_alignment(mode: Mode, transfer: &Transfer) -> Result<()> {
+    let Mode::Accumulate(Combine { datatype, .. }) = mode else { return Ok(()) };
+    let (Transfer { local_offset, remote_offset, size, .. }, element) =
+        (*transfer, datatype.size() as u64);
+    let aligned = (local_offset | remote_offset | size) & (element - 1) == 0;
+    ensure!(
+        aligned,
+        Unaligned,
+        "offsets {local_offset} and {remote_offset} and size {size} are not all multiples of {element}"
+    );
+    Ok(())
+}
+
 impl Runtime {
     /// Copies to `rank`. The source may be reused after [`Runtime::wait`].
     pub fn write(&self, rank: Rank, transfer: &Transfer, queue: u8) -> Result<()> {
-        self.post_one(
-            Post { direction: Direction::Write, rank, notification: None, queue },
-            transfer,
-        )
+        self.post_one(Post::plain(Direction::Write, rank, None, queue), transfer)
     }
 
     /// Copies from `rank`. The bytes are in place after [`Runtime::wait`].
     pub fn read(&self, rank: Rank, transfer: &Transfer, queue: u8) -> Result<()> {
-        self.post_one(
-            Post { direction: Direction::Read, rank, notification: None, queue },
-            transfer,
-        )
+        self.post_one(Post::plain(Direction::Read, rank, None, queue), transfer)
     }
 
     /// Writes, then sets a notification of the remote segment.
@@ -67,24 +121,42 @@ impl Runtime {
         queue: u8,
     ) -> Result<()> {
         let notification = Some(Notification { segment: transfer.remote_segment, id, value });
-        self.post_one(Post { direction: Direction::Write, rank, notification, queue }, transfer)
+        self.post_one(Post::plain(Direction::Write, rank, notification, queue), transfer)
     }
 
     /// Reads, then sets a notification of the local segment to 1.
     pub fn read_notify(&self, rank: Rank, transfer: &Transfer, id: u32, queue: u8) -> Result<()> {
         let notification = Some(Notification { segment: transfer.local_segment, id, value: 1 });
-        self.post_one(Post { direction: Direction::Read, rank, notification, queue }, transfer)
+        self.post_one(Post::plain(Direction::Read, rank, notification, queue), transfer)
     }
 
     /// Sets a notification at `rank`, after the earlier writes to it on this queue.
     pub fn notify(&self, rank: Rank, notification: Notification, queue: u8) -> Result<()> {
-        self.check_known(notification.segment)?;
-        self.check_rank(rank)?;
-        let post =
-            Post { direction: Direction::Write, rank, notification: Some(notification), queue };
-        let slots = self.queue(queue)?;
-        check_value(post.notification)?;
-        self.accept::<1>(&Pin::new(), post, iter::empty(), slots, 1)
+        self.post_notification(Post::plain(Direction::Write, rank, Some(notification), queue))
+    }
+
+    /// Combines elements into a segment of `rank`, each one atomically against other accumulates.
+    /// It counts as a write. The transfer's size is in bytes.
+    #[inline]
+    pub fn accumulate(
+        &self,
+        rank: Rank,
+        transfer: &Transfer,
+        how: Accumulate,
+        queue: u8,
+    ) -> Result<()> {
+        self.post_one(Post::accumulating(rank, how, queue), transfer)
+    }
+
+    /// Accumulates every element of the list.
+    pub fn accumulate_list(
+        &self,
+        rank: Rank,
+        list: impl ExactSizeIterator<Item = Transfer> + Clone,
+        how: Accumulate,
+        queue: u8,
+    ) -> Result<()> {
+        self.post_list(Post::accumulating(rank, how, queue), list)
     }
 
     /// Writes every element, then sets the notification at `rank`.
@@ -95,8 +167,7 @@ impl Runtime {
         notification: Option<Notification>,
         queue: u8,
     ) -> Result<()> {
-        check_value(notification)?;
-        self.post_list(Post { direction: Direction::Write, rank, notification, queue }, list)
+        self.post_list(Post::plain(Direction::Write, rank, notification, queue), list)
     }
 
     /// Reads every element, then sets the notification here to 1.
@@ -109,24 +180,34 @@ impl Runtime {
     ) -> Result<()> {
         let notification =
             notification.map(|notification| Notification { value: 1, ..notification });
-        self.post_list(Post { direction: Direction::Read, rank, notification, queue }, list)
+        self.post_list(Post::plain(Direction::Read, rank, notification, queue), list)
     }
 
-    fn post_one(&self, post: Post, transfer: &Transfer) -> Result<()> {
+    pub(crate) fn post_notification(&self, post: Post) -> Result<()> {
+        post.notification.map_or(Ok(()), |notification| self.check_known(notification.segment))?;
+        self.check_rank(post.rank)?;
+        let queue = self.queue(post.queue)?;
+        check_value(post.notification)?;
+        self.accept::<1>(&Pin::new(), post, iter::empty(), queue, 1)
+    }
+
+    pub(crate) fn post_one(&self, post: Post, transfer: &Transfer) -> Result<()> {
         let pin = Pin::new();
         self.check_ends(&pin, post.rank, transfer)?;
         let queue = self.queue(post.queue)?;
         self.check_size(transfer.size)?;
+        check_alignment(post.mode, transfer)?;
         check_value(post.notification)?;
         let slots = u32::from(transfer.size > 0 || post.notification.is_some());
         self.accept::<2>(&pin, post, iter::once(*transfer), queue, slots)
     }
 
-    fn post_list(
+    pub(crate) fn post_list(
         &self,
         post: Post,
         list: impl ExactSizeIterator<Item = Transfer> + Clone,
     ) -> Result<()> {
+        check_value(post.notification)?;
         let queue = self.queue(post.queue)?;
         let (length, limit) = (list.len(), self.config.rw_list_elem_max as usize);
         ensure!(
@@ -139,6 +220,7 @@ impl Runtime {
         for transfer in list.clone() {
             self.check_ends(&pin, post.rank, &transfer)?;
             self.check_size(transfer.size)?;
+            check_alignment(post.mode, &transfer)?;
             slots += u32::from(transfer.size > 0);
         }
         self.check_rank(post.rank)?;
@@ -188,21 +270,33 @@ impl Runtime {
         slots: u32,
     ) -> Result<()> {
         self.check_notification(pin, post)?;
-        self.reserve(queue, slots)?;
-        if slots == 0 {
-            return Ok(());
+        let (tag, has_room) = match post.mode {
+            Mode::Submitted { tag: None } => (None, queue.reserve(1)),
+            Mode::Submitted { tag } => (tag, queue.reserve_tagged()),
+            _ => (None, slots == 0 || queue.reserve(slots)),
+        };
+        if !has_room {
+            return Err(ErrorKind::QueueFull.into());
         }
         let list = list.filter(|transfer| transfer.size > 0);
-        match self.map.member(post.rank) {
+        let ticket = match self.map.member(post.rank) {
+            _ if slots == 0 => Ticket::Settled(Ok(())),
             Some(member) => {
-                if let Err(failure) = self.deliver_near(pin, post, member, list)? {
-                    queue.fail(failure);
-                }
+                let outcome = self.deliver_near(pin, post, member, list).unwrap_or_else(|error| {
+                    // The post has been accepted, so only its completion can fail.
+                    report::line(format_args!("a request to rank {} failed: {error}", post.rank));
+                    Err(Failure::Unserved(post.rank))
+                });
+                Ticket::Settled(outcome.inspect_err(|failure| queue.fail(*failure)))
             }
             None => {
                 queue.use_network();
-                self.deliver_far::<STEPS>(pin, post, list);
+                self.deliver_far::<STEPS>(pin, post, list)
             }
+        };
+        if let Some(tag) = tag {
+            lock(&queue.tracked).tagged.push_back((tag, ticket));
+            self.bell(Topic::Progress).ring();
         }
         Ok(())
     }

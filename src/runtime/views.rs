@@ -161,6 +161,20 @@ impl Runtime {
         Ok(view)
     }
 
+    /// The same checks for the buffer of a message, whose segment has to exist.
+    #[inline]
+    pub(super) fn message_buffer<'a>(
+        &'a self,
+        pin: &'a Pin,
+        id: u8,
+        offset: u64,
+        length: u64,
+    ) -> Result<(&'a View, &'a Arc<Region>)> {
+        let view = self.check_local(pin, id, offset, length)?;
+        let both = view.and_then(|view| Some((view, view.region()?)));
+        both.ok_or_else(|| error!(LocalOffset, "this rank has no segment {id} now"))
+    }
+
     /// The contract's checks of a remote range. There may be no view if the range is empty.
     #[inline]
     pub(super) fn check_remote<'a>(

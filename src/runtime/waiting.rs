@@ -56,6 +56,8 @@ struct Waiter<'a> {
     bell: &'a Bell,
     deadline: &'a Deadline,
     phase: Phase,
+    /// How much of the call had passed when this wait began.
+    began: Option<Duration>,
     posting: Option<Posting<'a>>,
 }
 
@@ -82,7 +84,8 @@ impl Runtime {
         mut probe: impl FnMut(&mut Look) -> Result<Option<T>>,
     ) -> Result<T> {
         let phase = Phase::Awake;
-        let mut waiter = Waiter { runtime: self, fabric, bell, deadline, phase, posting: None };
+        let mut waiter =
+            Waiter { runtime: self, fabric, bell, deadline, phase, began: None, posting: None };
         let mut look = Look::default();
         let patient = fabric.is_none() && !self.crowded && deadline.timeout() != Timeout::TEST;
         let mut spins = if patient { SPINS } else { 0 };
@@ -131,7 +134,8 @@ impl Waiter<'_> {
             }
             Phase::Armed(armed) => self.sleep(armed, look),
             Phase::Awake => {
-                let waited = self.deadline.elapsed();
+                let elapsed = self.deadline.elapsed();
+                let waited = elapsed - *self.began.get_or_insert(elapsed);
                 if !runtime.crowded && waited < SPIN_TIME {
                     self.poll();
                     return Ok(if self.fabric.is_some() { 0 } else { SPINS });

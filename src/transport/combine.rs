@@ -1,5 +1,6 @@
 //! The arithmetic of reductions.
 
+use super::request::Accumulation;
 use crate::Result;
 use crate::error::error;
 
@@ -41,6 +42,15 @@ impl Datatype {
         all.get(code as usize).copied().ok_or_else(|| error!(General, "unknown datatype {code}"))
     }
 
+    /// The bits of the number 1.
+    pub fn one(self) -> u64 {
+        match self {
+            Self::F32 => 1f32.to_bits().into(),
+            Self::F64 => 1f64.to_bits(),
+            _ => 1,
+        }
+    }
+
     /// Bytes per element.
     #[inline]
     pub fn size(self) -> usize {
@@ -52,7 +62,7 @@ impl Datatype {
 }
 
 /// One pass over whole elements at any alignment: `out = operation(left, scale × right)`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Combine {
     pub operation: Operation,
     pub datatype: Datatype,
@@ -61,6 +71,24 @@ pub struct Combine {
 }
 
 impl Combine {
+    /// `None` if the codes are unknown.
+    #[inline]
+    pub fn decode(how: Accumulation) -> Option<Self> {
+        let operation = Operation::from_code(how.operation.into()).ok()?;
+        let datatype = Datatype::from_code(how.datatype.into()).ok()?;
+        Some(Self {
+            operation,
+            datatype,
+            scale: Some(how.scale).filter(|scale| *scale != datatype.one()),
+        })
+    }
+
+    #[inline]
+    pub fn encode(self) -> Accumulation {
+        let scale = self.scale.unwrap_or(self.datatype.one());
+        Accumulation { operation: self.operation as u8, datatype: self.datatype as u8, scale }
+    }
+
     /// Combines `right` into `sum`, which is as long.
     #[inline]
     pub fn fold(self, sum: &mut [u8], right: &[u8]) {
@@ -71,8 +99,7 @@ impl Combine {
     }
 
     /// # Safety
-    /// All three must be mapped for `length` bytes. An input may be `out`, but not overlap it
-    /// otherwise.
+    /// All three must be mapped for `length` bytes. They may overlap.
     #[inline]
     pub unsafe fn run(self, out: *mut u8, left: *const u8, right: *const u8, length: usize) {
         #[cfg(target_arch = "x86_64")]

@@ -2,14 +2,16 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use super::cells::{Cells, Tidying};
+use super::combine::Combine;
 use super::copy::copy;
 use super::request::{Accumulation, Data, Update};
 use super::shm::foreign;
 use super::shm::home::{Home, State};
 use super::shm::node::Node;
+use super::shm::stripes::Stripes;
 use crate::Result;
 use crate::os::memory;
 use crate::sync::lock;
@@ -138,7 +140,7 @@ impl Region {
             Backing::Inside { ref parent, notifications, offset } => {
                 Data::Inside { parent: parent.place(), notifications, offset }
             }
-            Backing::User(_) => Data::User { address: self.address.expose_provenance() as u64 },
+            Backing::User(_) => Data::User,
         }
     }
 
@@ -189,8 +191,32 @@ impl Region {
     }
 
     /// Combines whole elements into the region. False as for `store`.
-    pub fn accumulate(&self, _offset: u64, _bytes: &[u8], _how: &Accumulation) -> bool {
-        todo!()
+    pub fn accumulate(&self, offset: u64, bytes: &[u8], how: &Accumulation) -> bool {
+        // No peer maps the program's memory, so a stopped one must not be able to hold its locks.
+        static PRIVATE: LazyLock<Stripes> = LazyLock::new(Stripes::default);
+        let Some(combine) = Combine::decode(*how) else { return false };
+        let stripes =
+            if let Backing::User(_) = self.backing { &PRIVATE } else { &self.node.own().stripes };
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        let run = |target: *mut u8| unsafe {
+            stripes.accumulate(
+                &self.node,
+                combine,
+                (target, target.addr() as u64),
+                bytes.as_ptr(),
+                bytes.len(),
+            );
+        };
+        self.access(offset, bytes.len(), run).is_some()
+    }
+
+    /// Lends bytes that the program leaves alone meanwhile. `None` as for `store`.
+    #[inline]
+    pub fn lend<T>(&self, offset: u64, length: usize, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        self.access(offset, length, |start| {
+            // SAFETY: `access` gives the address of that many bytes of live memory.
+            read(unsafe { std::slice::from_raw_parts(start, length) })
+        })
     }
 
     /// Runs an atomic on a word, and gives the old value. `None` as for `store`.

@@ -28,7 +28,7 @@ wire_enum! {
         /// In the home of another segment, which has that many notifications.
         1 => Inside { parent: Place, notifications: u32, offset: u64 },
         /// In the owner's private memory.
-        2 => User { address: u64 },
+        2 => User,
     }
 }
 
@@ -37,6 +37,8 @@ wire_struct! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Descriptor {
         pub id: u8,
+        /// Where the owner has its first byte.
+        pub address: u64,
         pub size: u64,
         pub notifications: u32,
         pub home: Place,

@@ -129,7 +129,7 @@ impl View {
                 let parent = Home::attach(&node.pool, parent, notifications)?;
                 (Some(inside(&parent, offset)?), Some(parent))
             }
-            Data::User { .. } => (None, None),
+            Data::User => (None, None),
         };
         Ok(Self::mapped(node, member, descriptor, data, Route::Mapped(Box::new(home), parent)))
     }

@@ -1,12 +1,12 @@
 //! The functions of `GASPI.h`, one file for each chapter of the standard.
 
 mod atomics;
-mod collectives;
+pub(super) mod collectives;
 mod config;
 pub(super) mod errors;
 mod groups;
 pub(super) mod limits;
-mod lists;
+pub(super) mod lists;
 mod notifications;
 mod passive;
 mod process;
@@ -14,4 +14,4 @@ mod queues;
 pub(super) mod segments;
 mod statistics;
 mod time;
-mod transfers;
+pub(super) mod transfers;

@@ -49,6 +49,7 @@ pub struct Lane {
     pub(super) stage: Stage,
     pub(super) sum: Sum,
     pub(super) recovery: Option<Box<Recovery>>,
+    pub(super) bulk: Option<super::bulk::Progress>,
 }
 
 impl Lane {
@@ -62,6 +63,7 @@ impl Lane {
             stage: Stage::Done,
             sum: Sum::default(),
             recovery: None,
+            bulk: None,
         })
     }
 
@@ -73,9 +75,9 @@ impl Lane {
         Round { key: self.team.key, lane: self.id as u8, number: self.number }
     }
 
+    /// Starts the round whose contribution has been staged.
     #[inline]
-    pub(super) fn begin(&mut self, runtime: &Runtime, call: Call, bytes: &[u8]) -> Result<()> {
-        self.desk.stage(self.number + 1, bytes)?;
+    pub(super) fn begin(&mut self, runtime: &Runtime, call: Call) {
         self.number += 1;
         if self.team.spans_nodes() {
             self.recovery = None;
@@ -85,7 +87,6 @@ impl Lane {
             self.stage = Stage::Gathering(0);
         }
         self.call = Some(call);
-        Ok(())
     }
 
     pub(super) fn id(&self) -> LaneId {
@@ -95,8 +96,9 @@ impl Lane {
     /// The program has had the result.
     #[inline]
     pub(super) fn finish(&mut self) {
-        self.call = None;
-        self.desk.finish(self.number);
+        if !matches!(self.call.take(), Some(Call { rule: Rule::Keep, .. })) {
+            self.desk.finish(self.number);
+        }
     }
 
     /// What rings when the present stage can go on.
@@ -127,7 +129,7 @@ impl Lane {
         mut callback: Option<&mut Callback<'_>>,
     ) -> Result<()> {
         let Self { desk, sum, number, .. } = self;
-        if let Rule::Meet = rule {
+        if let Rule::Meet | Rule::Keep = rule {
             sum.start(&[]);
             return Ok(());
         }
@@ -204,7 +206,11 @@ impl Lane {
         let round = self.round();
         let Some(plan) = self.team.steps.get(step) else { return self.conclude(runtime) };
         for receiver in &plan.receivers {
-            runtime.send(*receiver, &Letter::Piece { round, span: plan.own }, self.sum.bytes())?;
+            runtime.send_letter(
+                *receiver,
+                &Letter::Piece { round, span: plan.own },
+                self.sum.bytes(),
+            )?;
         }
         runtime.ledger.record(round, plan.own, self.sum.bytes());
         Ok(Stage::Exchanging(step))
@@ -285,6 +291,7 @@ impl Runtime {
         lane.team.table.close();
         if lane.team.spans_nodes() {
             self.ledger.close(lane.round());
+            self.streams.forget(Round { number: u64::MAX, ..lane.round() });
         }
         lane.desk
     }

@@ -17,7 +17,7 @@ const CLOSED_KEPT: usize = 64;
 
 wire_struct! {
     /// Names a round on every member.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
     pub struct Round {
         pub key: u64,
         pub lane: u8,

@@ -4,6 +4,7 @@
 //! on a node read each other's contributions in shared memory. Between nodes, each node's first
 //! member exchanges partial results in logarithmically many steps.
 
+mod bulk;
 mod lane;
 mod ledger;
 mod recovery;
@@ -11,6 +12,7 @@ mod rule;
 mod team;
 mod turn;
 
+pub(super) use bulk::Streams;
 pub(super) use lane::{Call, Lane};
 pub(super) use ledger::{Ledger, Round};
 pub(super) use recovery::Absent;

@@ -11,6 +11,8 @@ pub type Callback<'a> = dyn FnMut(&mut [u8], &mut [u8], &mut [u8]) -> Result<()>
 pub enum Rule {
     /// There are no bytes.
     Meet,
+    /// They do not: the caller reads the posts of a group on one node, and says when it has done.
+    Keep,
     /// One after the other, node by node.
     Gather,
     Reduce(Combine),
@@ -79,7 +81,7 @@ impl Sum {
         ensure!(agree, General, "one member contributed {length} bytes and another {other}");
         match rule {
             _ if right.is_empty() => {}
-            Rule::Meet => {}
+            Rule::Meet | Rule::Keep => {}
             Rule::Gather => self.value.resize(length + other)[length..].copy_from_slice(right),
             Rule::Reduce(combine) => combine.fold(self.value.bytes(), right),
             Rule::User => {

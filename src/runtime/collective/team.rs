@@ -132,6 +132,11 @@ impl Team {
         !self.steps.is_empty()
     }
 
+    /// A member's place by ascending rank.
+    pub(super) fn block_of(&self, rank: Rank) -> usize {
+        self.members.partition_point(|member| *member < rank)
+    }
+
     /// Whether this rank speaks for its node.
     pub(super) fn is_leader(&self) -> bool {
         self.position == self.local.start

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, fence};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::lane::{Call, Lane, Stage};
-use super::rule::Callback;
+use super::rule::{Callback, Rule};
 use crate::error::{ensure, error};
 use crate::runtime::Runtime;
 use crate::sync::lock;
@@ -161,8 +161,13 @@ impl<'a> Turn<'a> {
     }
 
     #[inline]
-    fn lane(&mut self) -> &mut Lane {
+    pub(super) fn lane(&mut self) -> &mut Lane {
         self.guard.as_deref_mut().expect("checked in `new`")
+    }
+
+    /// For a call that goes on after a round. At its end this happens anyway.
+    pub fn wake_members(&self) {
+        self.wake.group_bell.ring();
     }
 
     pub fn group_key(&mut self) -> u64 {
@@ -178,8 +183,46 @@ impl<'a> Turn<'a> {
     /// Starts the next round, when none is pending.
     #[inline]
     pub fn begin(&mut self, call: Call, bytes: &[u8]) -> Result<()> {
-        let runtime = self.runtime;
-        self.lane().begin(runtime, call, bytes)
+        let (runtime, lane) = (self.runtime, self.lane());
+        lane.desk.stage(lane.number + 1, bytes).map(|()| lane.begin(runtime, call))
+    }
+
+    /// As `begin`, where `fill` writes the `length` bytes.
+    #[inline]
+    pub(super) fn begin_with(
+        &mut self,
+        call: Call,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let (runtime, lane) = (self.runtime, self.lane());
+        lane.desk.stage_with(lane.number + 1, length, fill).map(|()| lane.begin(runtime, call))
+    }
+
+    pub(super) fn runtime(&self) -> &'a Runtime {
+        self.runtime
+    }
+
+    /// Between rounds: waits until `step` gives true, which cannot be relied on once any member has gone.
+    pub(super) fn wait_for_everyone(
+        &mut self,
+        deadline: &Deadline,
+        describe: impl Fn() -> String,
+        mut step: impl FnMut(&mut Lane) -> Result<bool>,
+    ) -> Result<()> {
+        let (runtime, group, lane) = (self.runtime, self.group, self.lane());
+        let mut obstacle = None;
+        let outcome = runtime.wait_for(runtime.bell(Topic::Collective), deadline, |look| {
+            let absence = look.thorough.then(|| lane.absent_member(runtime));
+            if step(lane)? {
+                return Ok(Some(true));
+            }
+            look.describe(|| format!("group {group}, {}", describe()));
+            absence.map_or(Ok(None), |absence| {
+                judge(runtime, group, absence, deadline, None, &mut obstacle)
+            })
+        });
+        outcome.map(drop).map_err(|error| explain(error, obstacle))
     }
 
     /// Waits for the pending round, and gives its result.
@@ -237,6 +280,10 @@ impl<'a> Turn<'a> {
                 judge(runtime, group, absence, deadline, withdrawn, &mut obstacle)
             });
             self.wake.completed |= met == Ok(true);
+            if let (Rule::Keep, Ok(true)) = (call.rule, &met) {
+                // More rounds may follow in this call, so the sleepers cannot wait for its end.
+                self.wake.group_bell.ring();
+            }
             match met {
                 Ok(true) => lane
                     .add_up_node(call.rule, callback)
@@ -272,12 +319,17 @@ impl<'a> Turn<'a> {
                     let entry = (group, lane.id());
                     self.wake.unattended = Some(entry);
                 }
-                match obstacle.as_ref().and_then(Error::cause) {
-                    Some(cause) if error.is_timeout() => Error::new(ErrorKind::Timeout, cause),
-                    _ => error,
-                }
+                explain(error, obstacle)
             }
         }
+    }
+}
+
+/// Makes a timeout name what stands in the way.
+fn explain(error: Error, obstacle: Option<Error>) -> Error {
+    match obstacle.as_ref().and_then(Error::cause) {
+        Some(cause) if error.is_timeout() => Error::new(ErrorKind::Timeout, cause),
+        _ => error,
     }
 }
 

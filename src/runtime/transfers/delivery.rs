@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 
-use super::{Post, Transfer};
+use super::{Mode, Post, Transfer};
 use crate::runtime::requests::{REQUEST_BYTES_MAX, Request};
 use crate::runtime::{Notification, Runtime};
 use crate::sync::epoch::Pin;
-use crate::transport::request::{Data, Direction, Failure, Span, Step};
+use crate::transport::request::{Data, Descriptor, Direction, Failure, Span, Step};
 use crate::transport::shm::foreign::{self, Copied};
-use crate::transport::view::{Route, View};
+use crate::transport::view::{Bytes, Route, View};
+use crate::transport::{combine::Combine, copy::copy, fabric::Ticket};
 use crate::{Rank, Result};
 
 impl Runtime {
@@ -29,7 +30,7 @@ impl Runtime {
             return Ok(Err(Failure::Dead(post.rank)));
         }
         for transfer in list {
-            match self.copy_near(pin, post.direction, post.rank, &transfer)? {
+            match self.move_near(pin, post, member, &transfer)? {
                 Err(Failure::Unserved(_)) if post.direction == Direction::Write => {}
                 Err(failure) => return Ok(Err(failure)),
                 Ok(()) => {}
@@ -47,41 +48,95 @@ impl Runtime {
     }
 
     #[inline]
-    fn copy_near(
+    fn move_near(
         &self,
         pin: &Pin,
-        direction: Direction,
-        rank: Rank,
+        post: Post,
+        member: usize,
         transfer: &Transfer,
     ) -> Result<Result<(), Failure>> {
+        let Transfer { local_offset, remote_offset: offset, size, .. } = *transfer;
         let local = self.views.own(pin, transfer.local_segment).and_then(View::near);
-        let local = local.and_then(|near| near.bytes(transfer.local_offset, transfer.size));
-        let view = self.views.get(pin, transfer.remote_segment, rank);
-        let near = view.and_then(View::near).filter(|near| near.state.is_live());
-        let (Some(local), Some(view), Some(near)) = (local, view, near) else {
+        let local = local.and_then(|near| near.bytes(local_offset, size));
+        let Some((local, view)) =
+            local.zip(self.views.get(pin, transfer.remote_segment, post.rank))
+        else {
+            return Ok(Err(Failure::Unserved(post.rank)));
+        };
+        let (local, target) = (local.start(), (post.rank, view));
+        // SAFETY: `local` is a checked range of that size, which the pin keeps mapped.
+        unsafe {
+            match post.mode {
+                Mode::Accumulate(how) => {
+                    self.accumulate_mapped(how, local, (target, member), offset, size)
+                }
+                _ => self.copy_mapped(post.direction, local, target, offset, size),
+            }
+        }
+    }
+
+    /// Copies to or from a segment of this node.
+    ///
+    /// # Safety
+    /// `local` must be mapped for `size` bytes, writably for a read.
+    #[inline]
+    pub(in crate::runtime) unsafe fn copy_mapped(
+        &self,
+        direction: Direction,
+        local: *mut u8,
+        (rank, view): (Rank, &View),
+        offset: u64,
+        size: u64,
+    ) -> Result<Result<(), Failure>> {
+        let Some(near) = view.near().filter(|near| near.state.is_live()) else {
             return Ok(Err(Failure::Unserved(rank)));
         };
-        let Some(remote) = near.bytes(transfer.remote_offset, transfer.size) else {
-            // SAFETY: `local` is a checked range of that size, which the pin keeps mapped.
-            return unsafe {
-                self.copy_foreign(
-                    direction,
-                    local.start(),
-                    (rank, view),
-                    transfer.remote_offset,
-                    transfer.size,
-                )
-            };
+        let Some(remote) = near.bytes(offset, size).map(Bytes::start) else {
+            // SAFETY: the caller vouches for `local`.
+            return unsafe { self.copy_foreign(direction, local, (rank, view), offset, size) };
         };
-        local.transfer(direction, remote);
+        let (from, to) =
+            if direction == Direction::Write { (local, remote) } else { (remote, local) };
+        // SAFETY: the caller vouches for `local`, and the view for `remote`.
+        unsafe { copy(from, to, size as usize) };
         let served = direction == Direction::Write || near.outlived_read();
         Ok(if served { Ok(()) } else { Err(Failure::Unserved(rank)) })
+    }
+
+    /// # Safety
+    /// `local` must be mapped for `size` bytes.
+    #[inline]
+    unsafe fn accumulate_mapped(
+        &self,
+        how: Combine,
+        local: *mut u8,
+        ((rank, view), member): ((Rank, &View), usize),
+        offset: u64,
+        size: u64,
+    ) -> Result<Result<(), Failure>> {
+        let segment = &view.descriptor;
+        if segment.data == Data::User {
+            let request = Request::Accumulate { how: how.encode() };
+            // SAFETY: the caller vouches for `local`.
+            return unsafe {
+                self.copy_by_owner(Some(request), local, (rank, segment), offset, size)
+            };
+        }
+        let near = view.near().filter(|near| near.state.is_live());
+        let Some(remote) = near.and_then(|near| near.bytes(offset, size)) else {
+            return Ok(Err(Failure::Unserved(rank)));
+        };
+        let (stripes, target) =
+            (&self.node.members()[member].stripes, (remote.start(), segment.address + offset));
+        // SAFETY: the caller vouches for `local`, and the view for `remote`.
+        unsafe { stripes.accumulate(&self.node, how, target, local, size as usize) };
+        Ok(Ok(()))
     }
 
     /// Copies to or from a segment in the private memory of a rank of this node.
     ///
     /// # Safety
-    /// `local` must be mapped for `size` bytes, writably for a read.
+    /// As for `copy_mapped`.
     #[cold]
     unsafe fn copy_foreign(
         &self,
@@ -93,13 +148,13 @@ impl Runtime {
     ) -> Result<Result<(), Failure>> {
         let segment = &view.descriptor;
         let fits = offset.checked_add(size).is_some_and(|end| end <= segment.size);
-        let (Route::Mapped(home, _), Data::User { address }, Some(member), true) =
-            (&view.route, segment.data, self.map.member(rank), fits)
+        let (Route::Mapped(home, _), Some(member), true) =
+            (&view.route, self.map.member(rank), fits)
         else {
             return Ok(Err(Failure::Unserved(rank)));
         };
         if self.views.kernel_copies.load(Relaxed) {
-            let ends = (local, address + offset);
+            let ends = (local, segment.address + offset);
             // SAFETY: the caller vouches for `local`, and the remote range fits the segment.
             match unsafe { foreign::copy(&self.node, (member, home), direction, ends, size) } {
                 Copied::All => return Ok(Ok(())),
@@ -108,18 +163,34 @@ impl Runtime {
                 Copied::Failed => {}
             }
         }
+        let request = (direction == Direction::Write).then_some(Request::Store);
+        // SAFETY: the caller vouches for `local`.
+        unsafe { self.copy_by_owner(request, local, (rank, segment), offset, size) }
+    }
+
+    /// Sends the bytes at `local` with `request`, or with none loads them, piece by piece.
+    ///
+    /// # Safety
+    /// `local` must be mapped for `size` bytes, writably for a load.
+    #[cold]
+    unsafe fn copy_by_owner(
+        &self,
+        request: Option<Request>,
+        local: *mut u8,
+        (rank, segment): (Rank, &Descriptor),
+        offset: u64,
+        size: u64,
+    ) -> Result<Result<(), Failure>> {
         for done in (0..size).step_by(REQUEST_BYTES_MAX as usize) {
             let length = REQUEST_BYTES_MAX.min(size - done);
             let part = local.wrapping_add(done as usize);
+            let sent = if request.is_some() { length as usize } else { 0 };
             // SAFETY: the caller vouches for `local`, and the letter only copies the bytes.
-            let source = || unsafe { std::slice::from_raw_parts(part, length as usize) };
-            let (request, bytes) = match direction {
-                Direction::Write => (Request::Store, source()),
-                Direction::Read => (Request::Load { length }, &[][..]),
-            };
-            match self.request((rank, segment), offset + done, request, bytes)? {
+            let bytes = unsafe { std::slice::from_raw_parts(part, sent) };
+            let asked = request.unwrap_or(Request::Load { length });
+            match self.request((rank, segment), offset + done, asked, bytes)? {
                 // SAFETY: as above, and no more than `length` bytes are copied.
-                Ok(reply) if direction == Direction::Read => unsafe {
+                Ok(reply) if request.is_none() => unsafe {
                     part.copy_from_nonoverlapping(reply.as_ptr(), reply.len().min(length as usize));
                 },
                 Ok(_) => {}
@@ -137,7 +208,7 @@ impl Runtime {
         pin: &Pin,
         post: Post,
         list: impl Iterator<Item = Transfer>,
-    ) {
+    ) -> Ticket {
         let span = |transfer: Transfer| {
             let Transfer { local_offset, remote_offset, size, .. } = transfer;
             let local = self.views.own(pin, transfer.local_segment)?.region()?;
@@ -157,13 +228,14 @@ impl Runtime {
                 }
             })
         };
-        let step = |span| match post.direction {
-            Direction::Write => Step::Write(span),
-            Direction::Read => Step::Read(span),
+        let step = |span| match (post.mode, post.direction) {
+            (Mode::Accumulate(how), _) => Step::Accumulate(span, how.encode()),
+            (_, Direction::Write) => Step::Write(span),
+            (_, Direction::Read) => Step::Read(span),
         };
         let mut steps = ArrayVec::<_, STEPS>::new();
         steps.extend(list.filter_map(span).map(step));
         steps.extend(post.notification.and_then(notify));
-        self.fabric().post(post.queue.into(), post.rank, &steps);
+        self.fabric().post(post.queue.into(), post.rank, &steps)
     }
 }

@@ -208,23 +208,42 @@ impl Desk {
         self.table.own().posts[self.lane][round as usize % 2].publish(self.stamp(round));
     }
 
+    /// As `stage`, where `fill` writes the `length` bytes.
+    #[inline]
+    pub fn stage_with(
+        &mut self,
+        round: u64,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        if length > INLINE {
+            return self.overflow(round as usize % 2, length).map(fill);
+        }
+        let bytes = &mut [0; INLINE][..length];
+        fill(bytes);
+        self.stage(round, bytes)
+    }
+
     #[inline]
     fn write(&mut self, post: usize, bytes: &[u8]) -> Result<()> {
-        let overflow = &mut self.overflow[self.table.me][post];
-        let post = &self.table.own().posts[self.lane][post];
-        if bytes.len() <= INLINE {
-            post.fill(bytes);
-            return Ok(());
+        if bytes.len() > INLINE {
+            return self.overflow(post, bytes.len()).map(|target| target.copy_from_slice(bytes));
         }
-        let extent = match overflow {
-            Some(extent) if extent.mapping().length() >= bytes.len() => extent,
-            _ => overflow.insert(self.table.node.pool.allocate(bytes.len() as u64)?),
-        };
-        let target = extent.mapping().bytes(0, bytes.len());
-        // SAFETY: `bytes` checked the range, and everyone has finished with the post's last round.
-        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        post.refer(extent.place(), bytes.len());
+        self.table.own().posts[self.lane][post].fill(bytes);
         Ok(())
+    }
+
+    /// Makes one of this rank's posts refer to `length` bytes, and lends them.
+    fn overflow(&mut self, post: usize, length: usize) -> Result<&mut [u8]> {
+        let overflow = &mut self.overflow[self.table.me][post];
+        if overflow.as_ref().is_none_or(|extent| extent.mapping().length() < length) {
+            crate::os::memory::check_capacity(length as u64)?;
+            *overflow = Some(self.table.node.pool.allocate(length as u64)?);
+        }
+        let extent = overflow.as_ref().expect("just made");
+        self.table.own().posts[self.lane][post].refer(extent.place(), length);
+        // SAFETY: `bytes` checks the range, and everyone has finished with the post's last round.
+        Ok(unsafe { std::slice::from_raw_parts_mut(extent.mapping().bytes(0, length), length) })
     }
 
     #[inline]

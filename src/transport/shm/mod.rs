@@ -7,3 +7,4 @@ pub mod mail;
 pub mod node;
 pub mod pool;
 pub mod post;
+pub mod stripes;

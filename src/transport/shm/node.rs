@@ -11,6 +11,7 @@ use rustix::process::Pid;
 use super::desk::{SEATS, Seat};
 use super::foreign::CopyLane;
 use super::pool::Pool;
+use super::stripes::Stripes;
 use crate::Result;
 use crate::control::Presence;
 use crate::os::mapping::{Mapping, Shared};
@@ -82,6 +83,7 @@ pub struct Member {
     pid_namespace: AtomicU64,
     bells: [Padded<Bell>; 6],
     pub copy_lanes: [Padded<CopyLane>; 4],
+    pub stripes: Stripes,
 }
 
 impl Member {

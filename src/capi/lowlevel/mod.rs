@@ -1,0 +1,3 @@
+//! The functions of `GASPI_Lowlevel.h`: completion of single requests.
+
+mod requests;

@@ -1,0 +1,5 @@
+//! The functions of `GASPI_Rs.h`: what gaspi-rs adds to GASPI.
+
+mod accumulate;
+mod collectives;
+mod tagged;

@@ -1,0 +1,123 @@
+//! Large collectives between nodes: chunks as letters, within a window, and a closing round.
+//!
+//! Nobody finishes before everybody has had all its chunks. So a member that goes while chunks are
+//! still due has failed the collective, and no member waits for ever behind one that has given up.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use super::schedule::Schedule;
+use super::{Kind, Progress, Task};
+use crate::runtime::Runtime;
+use crate::runtime::collective::{Round, Rule, Turn};
+use crate::runtime::letters::Letter;
+use crate::sync::lock;
+use crate::timeout::Deadline;
+use crate::transport::shm::node::Topic;
+use crate::{Rank, Result};
+
+/// Chunks that may be under way to one member.
+const WINDOW: usize = 8;
+
+/// What has come from each peer, by the round that closes its collective.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<(Round, Rank), Stream>>);
+
+#[derive(Default)]
+struct Stream {
+    chunks: VecDeque<Vec<u8>>,
+    /// How many of this rank's chunks the peer has used up.
+    consumed: usize,
+}
+
+impl Streams {
+    /// Drops what is left of a group's collectives, up to a round.
+    pub fn forget(&self, last: Round) {
+        lock(&self.0).retain(|(round, _), _| round.key != last.key || round.number > last.number);
+    }
+}
+
+impl Runtime {
+    pub(in crate::runtime) fn take_chunk(&self, from: Rank, round: Round, bytes: &[u8]) {
+        let chunk = bytes.to_vec();
+        lock(&self.streams.0).entry((round, from)).or_default().chunks.push_back(chunk);
+        self.bell(Topic::Collective).ring();
+    }
+
+    pub(in crate::runtime) fn chunk_consumed(&self, from: Rank, round: Round) {
+        lock(&self.streams.0).entry((round, from)).or_default().consumed += 1;
+        self.bell(Topic::Collective).ring();
+    }
+}
+
+pub(super) fn run(turn: &mut Turn<'_>, task: &Task, deadline: &Deadline) -> Result<()> {
+    if turn.pending().is_none() {
+        let (runtime, lane) = (turn.runtime(), turn.lane());
+        let (team, round) =
+            (Arc::clone(&lane.team), Round { number: lane.number + 1, ..lane.round() });
+        let schedule = Schedule::new(task, &team);
+        loop {
+            let progress = turn.lane().bulk.as_ref().expect("set by the caller");
+            let due = schedule.receive(progress.done).or_else(|| schedule.send(progress.sent));
+            let Some(peer) = due.map(|due| due.peer) else { break };
+            let describe = || format!("{}: no word from rank {peer}", task.kind.name());
+            turn.wait_for_everyone(deadline, describe, |lane| {
+                runtime.read_mail()?;
+                step(
+                    runtime,
+                    task,
+                    &schedule,
+                    round,
+                    lane.bulk.as_mut().expect("set by the caller"),
+                )
+            })?;
+        }
+        runtime.streams.forget(round);
+        let own = team.block_of(runtime.identity.rank) * task.size;
+        match task.kind {
+            Kind::Allgather => task.receive.copy_from(own, (task.send, 0), task.size),
+            Kind::Alltoall => task.receive.copy_from(own, (task.send, own), task.size),
+            _ => {}
+        }
+        turn.begin(task.call(Rule::Meet), &[])?;
+    }
+    turn.complete(deadline).map(drop)
+}
+
+/// Sends one chunk and takes one, where that is possible, and says whether either was.
+fn step(
+    runtime: &Runtime,
+    task: &Task,
+    schedule: &Schedule<'_>,
+    round: Round,
+    progress: &mut Progress,
+) -> Result<bool> {
+    let streams = &runtime.streams.0;
+    let consumed = |peer| lock(streams).get(&(round, peer)).map_or(0, |stream| stream.consumed);
+    let next = schedule.send(progress.sent);
+    let next = next
+        .filter(|send| send.after <= progress.done && send.place < consumed(send.peer) + WINDOW);
+    if let Some(send) = &next {
+        let source = if send.after == 0 { task.send } else { task.receive };
+        source.read(send.offset, send.length, |bytes| {
+            runtime.send_letter(send.peer, &Letter::Chunk { round }, bytes)
+        })?;
+        progress.sent += 1;
+    }
+    let Some(receive) = schedule.receive(progress.done) else { return Ok(next.is_some()) };
+    let chunk =
+        lock(streams).get_mut(&(round, receive.peer)).and_then(|stream| stream.chunks.pop_front());
+    let Some(chunk) = chunk else { return Ok(next.is_some()) };
+    task.check_length(chunk.len(), receive.length)?;
+    match task.kind {
+        Kind::Allreduce(how) if receive.reduces => {
+            task.receive.combine(receive.offset, how, task.send, &chunk, false)
+        }
+        _ => task.receive.write(receive.offset, &chunk),
+    }
+    progress.done += 1;
+    if receive.place + WINDOW < receive.total {
+        runtime.send_letter(receive.peer, &Letter::Consumed { round }, &[])?;
+    }
+    Ok(true)
+}

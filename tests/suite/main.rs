@@ -4,6 +4,7 @@ mod harness;
 
 mod abi;
 mod c_suite;
+mod cluster;
 mod examples;
 mod fabric;
 mod failures;

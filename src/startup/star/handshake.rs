@@ -139,3 +139,62 @@ fn proof(key: &[u8], speaker: &Greeting, listener: &Greeting) -> u128 {
 pub fn digest(key: &[u8], bytes: &[u8]) -> u128 {
     SipHasher24::new_with_key(&SipHasher24::new().hash(key).as_bytes()).hash(bytes).as_u128()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::os::unshared::Unshared;
+    use crate::startup::frame;
+    use crate::startup::star::{Plan, send_all};
+
+    fn greeting(rank: Rank, size: Rank) -> Greeting {
+        Greeting::new(&Plan::new("job".into(), rank, size, rank == 0).unwrap(), rank.into())
+    }
+
+    fn links() -> [Link; 2] {
+        <[_; 2]>::from(UnixStream::pair().unwrap()).map(|end| {
+            end.set_nonblocking(true).unwrap();
+            Link::new(Unshared::new(|| io::Result::Ok(end.into())).unwrap())
+        })
+    }
+
+    /// What rank 0 of 2 makes of a caller.
+    fn outcome(caller: &Greeting, key: &[u8]) -> Result<Greeting, String> {
+        let ([near, far], hub) = (links(), greeting(0, 2));
+        let mut accepted = Handshake::accepted(near, &hub).unwrap();
+        let mut dialled = Handshake::dialled(far);
+        dialled.advance(caller, key, false).map_err(|error| error.to_string())?;
+        match accepted.advance(&hub, b"key", false).map_err(|error| error.to_string())? {
+            Progress::Recognised(peer) => Ok(peer),
+            _ => panic!("the handshake did not end"),
+        }
+    }
+
+    #[test]
+    fn only_a_rank_of_the_job_is_recognised() {
+        let rank = greeting(1, 2);
+        assert_eq!(outcome(&rank, b"key").as_ref(), Ok(&rank));
+        let refusal = |caller, key| outcome(&caller, key).unwrap_err();
+        assert_eq!(refusal(rank.clone(), b"other"), "rank 1 has another GASPI_RS_SECRET");
+        assert_eq!(refusal(greeting(1, 3), b"key"), "it is rank 0 of 2, in a job of 3");
+        assert_eq!(refusal(greeting(2, 2), b"key"), "it is rank 2 of 2, in a job of 2");
+        assert_eq!(refusal(greeting(0, 2), b"key"), "it belongs to another job");
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_handshake_is_never_recognised(place: prop::sample::Index, flip in 1..=u8::MAX) {
+            let ([near, far], hub, rank) = (links(), greeting(0, 2), greeting(1, 2));
+            let proof = proof(b"key", &rank, &hub);
+            let mut bytes = [frame::encode(&rank), frame::encode(&proof)].concat();
+            *place.get_mut(&mut bytes) ^= flip;
+            send_all(&far, &bytes).unwrap();
+            let progress = Handshake::accepted(near, &hub).unwrap().advance(&hub, b"key", false);
+            prop_assert!(matches!(progress, Err(_) | Ok(Progress::Waiting)));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Jobs under a real Slurm, whose daemons run on two hosts of the test's own.
+
+use std::path::PathBuf;
+
+use super::mpi_builds::Build;
+use super::{assert_places, hosts, place, pure_program};
+use crate::harness::hosts::Hosts;
+use crate::harness::{Prefix, Run, Running, Scratch, eventually, tools};
+
+const BLOCKS: &[usize] = &[0, 0, 1, 1];
+
+struct Slurm {
+    // The fields drop in this order.
+    daemons: Vec<Running>,
+    hosts: Hosts,
+    files: Scratch,
+}
+
+impl Slurm {
+    fn start() -> Option<Self> {
+        tools::root()?;
+        tools::program("srun")?;
+        let (controller, node) = (tools::program("slurmctld")?, tools::program("slurmd")?);
+        let mut slurm = Self { daemons: Vec::new(), hosts: hosts(2)?, files: Scratch::new() };
+        slurm.configure();
+        let daemon = |host, program: &PathBuf| slurm.on(host, program).arg("-D").spawn();
+        slurm.daemons = vec![daemon(0, &controller), daemon(0, &node), daemon(1, &node)];
+        eventually("Slurm's nodes", || {
+            let logs: String = slurm.daemons.iter().map(Running::stderr).collect();
+            assert!(!logs.contains("fatal:"), "{logs}");
+            let idle = slurm.command("sinfo --noheader --states=idle --format=%N").output();
+            (idle.stdout.trim() == "node[0-1]").then_some(())
+        });
+        Some(slurm)
+    }
+
+    /// Nothing outside the test's network can reach the daemons, so they need no authentication.
+    fn configure(&self) {
+        let folder = self.files.path().display();
+        let text = format!(
+            "ClusterName=test
+            SlurmctldHost=node0
+            SlurmUser=root
+            AuthType=auth/none
+            CredType=cred/none
+            ProctrackType=proctrack/linuxproc
+            TaskPlugin=task/none
+            MpiDefault=none
+            MailProg=/bin/true
+            SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU
+            SlurmdParameters=config_overrides
+            SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+            StateSaveLocation={folder}/state
+            SlurmdSpoolDir={folder}/%n
+            SlurmctldPidFile={folder}/controller.pid
+            SlurmdPidFile={folder}/%n.pid
+            TmpFS={folder}/%n
+            NodeName=node[0-1] CPUs=4
+            PartitionName=all Nodes=ALL Default=YES\n"
+        );
+        self.files.write("slurm.conf", text);
+    }
+
+    fn on(&self, host: usize, program: impl AsRef<std::ffi::OsStr>) -> Run {
+        let run = self.hosts.run(host, program).dir(self.files.path());
+        run.env("SLURM_CONF", self.files.join("slurm.conf"))
+    }
+
+    /// A command of words without spaces, on the first host.
+    fn command(&self, line: &str) -> Run {
+        self.on(0, "env").args(line.split(' '))
+    }
+}
+
+#[test]
+fn srun_starts_a_job_with_any_pmi_or_none() {
+    let Some(slurm) = Slurm::start() else { return };
+    for pmi in ["none", "pmi2", "pmix"] {
+        let srun =
+            |options| slurm.command(&format!("srun --mpi={pmi} {options}")).arg(pure_program());
+        assert_places(srun("-N2 --ntasks-per-node=2").arg("again").output(), BLOCKS);
+        assert_places(
+            srun("-N2 --ntasks-per-node=2 -m cyclic").arg("no-term").output(),
+            &[0, 1, 0, 1],
+        );
+        assert_places(srun("-N1 -n3").arg("term-at-exit").output(), &[0; 3]);
+    }
+    // Rank 0 need not be on the first node.
+    let srun = slurm.command("srun -n3 -m arbitrary -w node1,node0,node1").arg(pure_program());
+    assert_places(srun.output(), &[1, 0, 1]);
+    // Two steps share both nodes.
+    let step = || slurm.command("srun -N2 -n2").arg(pure_program()).arg("again").spawn();
+    for mut step in [step(), step()] {
+        assert_places(step.wait(), &[0, 1]);
+    }
+}
+
+#[test]
+fn ranks_outlive_a_killed_one() {
+    let Some(slurm) = Slurm::start() else { return };
+    for pmi in ["none", "pmi2", "pmix"] {
+        let srun = slurm.command(&format!("srun --mpi={pmi} -N2 --ntasks-per-node=2"));
+        let output = srun.arg(pure_program()).arg("lose-one").fails();
+        assert_eq!(output.sorted_lines(), [0, 1, 2].map(|rank| place(BLOCKS, rank)), "{output}");
+    }
+}
+
+#[test]
+fn gaspi_run_uses_the_allocation() {
+    let Some(slurm) = Slurm::start() else { return };
+    let gaspi_run = |options| {
+        slurm.command(&format!("salloc --quiet {options}")).arg(Prefix::current().bin("gaspi_run"))
+    };
+    assert_places(gaspi_run("-N2 --ntasks-per-node=2").arg(pure_program()).output(), BLOCKS);
+    assert_places(gaspi_run("-N2").arg(pure_program()).arg("again").output(), &[0, 1]);
+    assert_places(gaspi_run("-N2 -n2").args(["-n", "3"]).arg(pure_program()).output(), &[0, 0, 1]);
+    let file = slurm.files.write("machines", "node1\nnode0\nnode1\n");
+    assert_places(gaspi_run("-N2").arg("-m").args([file, pure_program()]).output(), &[1, 0, 1]);
+
+    let script = r#"echo "$GASPI_RANK $SLURMD_NODENAME $1"; [ "$GASPI_RANK" = 0 ]"#;
+    let output = gaspi_run("-N2").args(["sh", "-c", script, "sh", "a  $b"]).fails();
+    assert_eq!(output.sorted_lines(), ["0 node0 a  $b", "1 node1 a  $b"], "{output}");
+}
+
+#[test]
+fn a_batch_script_is_one_rank_until_it_starts_more() {
+    let Some(slurm) = Slurm::start() else { return };
+    let script = slurm.files.script("job", "#!/bin/sh -e\n\"$1\"\n\"$2\" \"$1\"\necho finished\n");
+    let sbatch = slurm.command("sbatch -N2 --ntasks-per-node=2 --output=log");
+    sbatch.args([script, pure_program(), Prefix::current().bin("gaspi_run")]).succeeds();
+    eventually("the job", || slurm.command("squeue -h").succeeds().stdout.is_empty().then_some(()));
+    let log = std::fs::read_to_string(slurm.files.join("log")).unwrap();
+    assert!(log.starts_with("rank 0 of 1, ") && log.ends_with("finished\n"), "{log}");
+    assert_eq!(log.matches(" of 4, local ").count(), 4, "{log}");
+}
+
+#[test]
+fn mpi_works_inside_slurm() {
+    let Some(slurm) = Slurm::start() else { return };
+    for (mpi, pmi) in [(Build::OpenMpi, "pmix"), (Build::Mpich, "pmi2")] {
+        let (Some(mixed), Some(mpiexec)) = (mpi.mixed(), mpi.tool("mpiexec")) else { return };
+        let srun = slurm.command(&format!("srun --mpi={pmi} -N2 --ntasks-per-node=2"));
+        assert_places(mpi.environment(srun).arg(mixed.build()).arg("both").output(), BLOCKS);
+
+        // The launcher's daemons are tasks of Slurm, so the ranks see the variables of both.
+        let other = if mpi.is_open_mpi() { "pmi2" } else { "pmix" };
+        let salloc = slurm.command("salloc --quiet -N2 --ntasks-per-node=2");
+        let job = salloc.env("SLURM_MPI_TYPE", other).arg(mpiexec);
+        let options = ["--allow-run-as-root", "--bind-to", "none"];
+        let job = job.args(options.iter().filter(|_| mpi.is_open_mpi()));
+        assert_places(job.arg(pure_program()).output(), BLOCKS);
+    }
+}

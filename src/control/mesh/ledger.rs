@@ -1,42 +1,14 @@
 //! Who has gone.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Release};
-
 use super::Changed;
 use super::message::Departure;
 use crate::Rank;
 use crate::control::Presence;
 
-const PRESENT: u8 = 0;
-const LEFT: u8 = 1;
-const DEAD: u8 = 2;
-
-/// Every rank's presence, for any thread to read.
-#[derive(Clone)]
-pub struct View(Arc<[AtomicU8]>);
-
-impl View {
-    pub fn new(size: usize) -> Self {
-        Self((0..size).map(|_| AtomicU8::new(PRESENT)).collect())
-    }
-
-    #[inline]
-    pub fn get(&self, rank: Rank) -> Presence {
-        // Pairs with the store in `Ledger::append`: who sees a departure sees the earlier ones.
-        match self.0[usize::from(rank)].load(Acquire) {
-            PRESENT => Presence::Present,
-            LEFT => Presence::Left,
-            _ => Presence::Dead,
-        }
-    }
-}
-
 /// The departures that this rank knows of, in the order in which it learnt of them.
 pub struct Ledger {
     me: Rank,
-    view: View,
+    presence: Vec<Presence>,
     log: Vec<Departure>,
     /// `None` once this rank leaves.
     changed: Option<Changed>,
@@ -45,8 +17,9 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(me: Rank, view: View, changed: Changed) -> Self {
-        Self { me, view, log: Vec::new(), changed: Some(changed), estate: 0 }
+    pub fn new(me: Rank, size: usize, changed: Changed) -> Self {
+        let presence = vec![Presence::Present; size];
+        Self { me, presence, log: Vec::new(), changed: Some(changed), estate: 0 }
     }
 
     pub fn log(&self) -> &[Departure] {
@@ -54,7 +27,7 @@ impl Ledger {
     }
 
     pub fn presence(&self, rank: Rank) -> Presence {
-        self.view.get(rank)
+        self.presence[usize::from(rank)]
     }
 
     pub fn is_present(&self, rank: Rank) -> bool {
@@ -64,9 +37,9 @@ impl Ledger {
     /// Takes note of another rank's departure. The first word on a rank is final.
     pub fn record(&mut self, departure: Departure) {
         let rank = departure.rank;
-        if rank != self.me && usize::from(rank) < self.view.0.len() && self.is_present(rank) {
+        if rank != self.me && usize::from(rank) < self.presence.len() && self.is_present(rank) {
             self.append(departure);
-            self.changed.iter().for_each(|changed| changed(rank, self.view.get(rank)));
+            self.changed.iter().for_each(|changed| changed(rank, self.presence(rank)));
         }
     }
 
@@ -90,9 +63,8 @@ impl Ledger {
     }
 
     fn append(&mut self, departure: Departure) {
-        // Pairs with the load in `View::get`.
-        let state = if departure.left { LEFT } else { DEAD };
-        self.view.0[usize::from(departure.rank)].store(state, Release);
+        let presence = if departure.left { Presence::Left } else { Presence::Dead };
+        self.presence[usize::from(departure.rank)] = presence;
         self.log.push(departure);
     }
 }

@@ -31,7 +31,7 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
 
-use self::ledger::{Ledger, View};
+use self::ledger::Ledger;
 use self::roster::Roster;
 use self::socket::Listener;
 use self::worker::{Order, Worker};
@@ -44,7 +44,6 @@ type Changed = Box<dyn Fn(Rank, Presence) + Send>;
 
 /// Tells every rank, whatever launched it, when any other rank has left or died.
 pub struct Mesh {
-    view: View,
     /// The process that has the thread. In a forked child the mesh does nothing.
     process: Pid,
     running: Mutex<Option<Running>>,
@@ -57,12 +56,12 @@ struct Running {
 
 impl Mesh {
     /// Collective. `changed` runs on the mesh's thread, once for each other rank that goes before
-    /// this one, after [`Mesh::presence`] shows it. It must not wait for long.
+    /// this one. It must not wait for long.
     pub fn open(session: &mut Session, changed: Changed) -> Result<Self> {
         let link_timeout = settings::LINK_TIMEOUT.get()?;
         let placement = session.placement().clone();
         if placement.node_of.len() == 1 {
-            return Ok(Self { view: View::new(1), process: getpid(), running: Mutex::new(None) });
+            return Ok(Self { process: getpid(), running: Mutex::new(None) });
         }
         let listener = Listener::open(roster::own_address(&placement)?, patience(link_timeout))?;
         let cards = session.allgather(&listener.address().to_bytes())?;
@@ -72,17 +71,11 @@ impl Mesh {
     fn start(roster: Roster, listener: Listener, changed: Changed) -> Result<Self> {
         let orders = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| Error::os(ErrorKind::Control, "starting to watch ranks", error))?;
-        let (orders, view) = (Arc::new(orders), View::new(roster.size()));
-        let ledger = Ledger::new(roster.me(), view.clone(), changed);
+        let orders = Arc::new(orders);
+        let ledger = Ledger::new(roster.me(), roster.size(), changed);
         let worker = Worker::new(roster, ledger, listener, orders.clone());
         let thread = os::thread::spawn("gaspi-mesh", || worker.run())?;
-        Ok(Self { view, process: getpid(), running: Mutex::new(Some(Running { thread, orders })) })
-    }
-
-    /// One atomic load.
-    #[inline]
-    pub fn presence(&self, rank: Rank) -> Presence {
-        self.view.get(rank)
+        Ok(Self { process: getpid(), running: Mutex::new(Some(Running { thread, orders })) })
     }
 
     /// Tells the others that this rank leaves in good order, and frees the thread and sockets.

@@ -98,13 +98,11 @@ impl Job {
     fn agree(&self) {
         let expected =
             Vec::from_iter((0..).zip(self.expected.clone()).filter(|it| it.1 != Present));
-        for (rank, mesh) in self.meshes.iter().enumerate() {
-            let Some(mesh) = mesh else { continue };
+        for rank in (0..self.meshes.len()).filter(|rank| self.meshes[*rank].is_some()) {
             wait_until(|| self.events[rank].lock().unwrap().len() >= expected.len());
             let mut events = self.events[rank].lock().unwrap().clone();
             events.sort_by_key(|event| event.0);
             assert_eq!(events, expected, "as rank {rank} sees it");
-            assert!((0..).zip(&self.expected).all(|(other, how)| mesh.presence(other) == *how));
         }
     }
 

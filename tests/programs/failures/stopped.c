@@ -25,6 +25,7 @@ int main(int argc, char **argv) {
     OK(gaspi_proc_init(GASPI_BLOCK));
     identify();
     REQUIRE(create_segments(), "no segments");
+    SAY("working %d %ld", me, now());
     pid_t pid = sum_over(GASPI_GROUP_ALL, me == sleeper ? getpid() : 0);
     rank_set awake = everyone() & ~only(sleeper);
     bool sends_signals = me == (sleeper + 1) % ranks;
@@ -34,7 +35,6 @@ int main(int argc, char **argv) {
     start_receiver();
     start_traffic(&with_all);
     pthread_t collectives = start_thread(run_collectives, NULL);
-    SAY("working %d %ld", me, now());
 
     if (me != sleeper) {
         gaspi_group_t group = commit_group(awake);
@@ -46,7 +46,9 @@ int main(int argc, char **argv) {
             for (enum kind kind = BARRIER; kind < MIXED; kind++)
                 REQUIRE(collective_step(kind, group, awake, &random), "kind %d failed", kind);
             if (stop == stops) usleep(1000 * atoi(argv[4]));
-            OK(gaspi_proc_ping(sleeper, GASPI_BLOCK));
+            /* A ping to another node needs an answer. */
+            gaspi_return_t ping = gaspi_proc_ping(sleeper, 1);
+            REQUIRE(ping == GASPI_SUCCESS || ping == GASPI_TIMEOUT, "a ping gave %d", ping);
             OK(gaspi_barrier(group, GASPI_BLOCK));
             if (sends_signals) kill(pid, SIGCONT);
         }

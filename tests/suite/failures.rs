@@ -1,7 +1,6 @@
 //! Ranks that die, stop or are cut off, and the others' recovery.
 //!
-//! `CHAOS_RUNS=1000` makes the chaos test a campaign, which also holds every survivor to the
-//! promised times and so needs an idle machine. `CHAOS_SEED` is the first seed.
+//! `CHAOS_RUNS`, `CHAOS_SEED` and `CHAOS_SLACK` make campaigns of them; see docs/failures.md.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -15,7 +14,7 @@ use crate::in_layouts;
 
 /// What a loaded machine may add to a promised time.
 fn slack() -> Duration {
-    Duration::from_secs(if variable("CHAOS_RUNS").is_some() { 0 } else { 10 })
+    Duration::from_secs(variable("CHAOS_SLACK").unwrap_or(10))
 }
 
 fn program(name: &str) -> PathBuf {
@@ -52,33 +51,34 @@ fn leaves_nothing(job: Run) -> Output {
     output
 }
 
-/// One run of `survive.c` in which a rank dies.
-struct Death {
+/// One run of `survive.c` in which ranks die.
+struct Death<'a> {
     seed: u64,
-    kind: &'static str,
+    kind: &'a str,
     ranks: usize,
-    victim: usize,
-    phase: &'static str,
+    victims: &'a [usize],
+    phase: &'a str,
     delay: Duration,
 }
 
-impl Death {
-    /// Gives the output, and how long the last survivor took to learn of the death.
-    fn survive(&self, site: &Site, promised: Duration) -> (Output, Duration) {
+impl Death<'_> {
+    /// Gives the output and, unless init failed, how long the last survivor took to learn of it.
+    fn survive(&self, site: &Site) -> (Output, Option<Duration>) {
+        let set: u32 = self.victims.iter().map(|victim| 1 << victim).sum();
         let job = site.job(self.ranks, program("survive")).arg(self.seed.to_string());
-        let job = job.args([self.kind, &(1 << self.victim).to_string(), self.phase]);
+        let job = job.args([self.kind, &set.to_string(), self.phase]);
         // No death may be found by a mere timeout.
         let job = job.arg(self.delay.as_micros().to_string()).env("GASPI_RS_LINK_TIMEOUT", "600");
         let output = leaves_nothing(job);
-        assert_all(&output, "dies", [self.victim]);
-        let death = times(&output, "dies")[&self.victim];
-        let survivors = (0..self.ranks).filter(|rank| *rank != self.victim);
+        assert_all(&output, "dies", self.victims.iter().copied());
+        let death = times(&output, "dies").into_values().max().unwrap();
+        let survivors = (0..self.ranks).filter(|rank| !self.victims.contains(rank));
 
         let (refused, deserted) = (times(&output, "refused"), times(&output, "deserted"));
         if !refused.is_empty() {
             let gave_up = |rank| refused.get(&rank).or(deserted.get(&rank));
             assert!(survivors.map(gave_up).all(|time| time >= Some(&death)), "{output}");
-            return (output, Duration::ZERO);
+            return (output, None);
         }
         assert_all(&output, "recovered", survivors.clone());
         // The program has dealt with the failure.
@@ -86,13 +86,10 @@ impl Death {
         let (up, learnt) = (times(&output, "up"), times(&output, "learnt"));
         assert!(learnt.values().all(|time| *time >= death), "marked while alive\n{output}");
         let slowest = survivors.map(|rank| learnt[&rank] - death.max(up[&rank])).max().unwrap();
+        let promised = Duration::from_secs(if site.has_hosts() { 2 } else { 1 });
         assert!(slowest <= promised + slack(), "a survivor took {slowest:?}\n{output}");
-        (output, slowest)
+        (output, Some(slowest))
     }
-}
-
-fn promised_time(site: &Site) -> Duration {
-    Duration::from_secs(if site.has_hosts() { 2 } else { 1 })
 }
 
 fn chaos(site: &Site) {
@@ -107,19 +104,20 @@ fn chaos(site: &Site) {
             _ => ("work", Duration::from_millis(60)),
         };
         let (victim, delay) = (random.usize(..ranks), span.mul_f64(random.f64()));
-        let death = Death { seed, kind: "mixed", ranks, victim, phase, delay };
-        let (output, slowest) = death.survive(site, promised_time(site));
+        let death = Death { seed, kind: "mixed", ranks, victims: &[victim], phase, delay };
+        let (output, slowest) = death.survive(site);
         if let Some(up) = times(&output, "up").get(&victim) {
             init_time = *up - times(&output, "began")[&victim];
         }
-        delays.extend(Some(slowest).filter(|delay| !delay.is_zero()));
+        delays.extend(slowest);
     }
     delays.sort();
-    let (median, worst) = (delays.get(delays.len() / 2), delays.last());
-    println!(
-        "{runs} runs, {} past init: all knew after {median:.1?}, at worst {worst:.1?}",
-        delays.len()
-    );
+    if let Some(worst) = delays.last() {
+        let (count, median) = (delays.len(), delays[delays.len() / 2]);
+        println!(
+            "{count} of {runs} got through init; all knew after {median:.1?}, at worst {worst:.1?}"
+        );
+    }
 }
 in_layouts!(chaos);
 
@@ -130,11 +128,17 @@ fn a_death_inside_each_kind_of_call(site: &Site) {
     for (index, kind) in transfers.into_iter().chain(collectives).enumerate() {
         let seed = variable("CHAOS_SEED").unwrap_or(0) + index as u64;
         let (victim, delay) = (seed as usize % 4, Duration::from_millis(20));
-        Death { seed, kind, ranks: 4, victim, phase: "work", delay }
-            .survive(site, promised_time(site));
+        Death { seed, kind, ranks: 4, victims: &[victim], phase: "work", delay }.survive(site);
     }
 }
 in_layouts!(a_death_inside_each_kind_of_call: node = Node, hosts = CondaHosts(2));
+
+fn most_ranks_die_at_once(site: &Site) {
+    let (seed, delay) = (variable("CHAOS_SEED").unwrap_or(0), Duration::from_millis(20));
+    let victims = &[0, 2, 3, 4, 6];
+    Death { seed, kind: "mixed", ranks: 8, victims, phase: "work", delay }.survive(site);
+}
+in_layouts!(most_ranks_die_at_once: node = Node, hosts = CondaHosts(4));
 
 fn blocked_calls_end_however_a_rank_goes(site: &Site) {
     for (victim, how) in [(2, "kill"), (0, "exit"), (1, "proc_kill"), (3, "fork"), (2, "term")] {

@@ -38,7 +38,7 @@ pub(super) fn socket_name(counter: u128, offer: u32) -> String {
 }
 
 /// Where a node's lowest rank hands out descriptors. Each offer has a socket, which listens before
-/// any rank can ask for it, so a refused connection always means that this rank has gone.
+/// any rank can ask for it, so a refused connection always means that this rank has gone or failed.
 pub struct Counter {
     id: u128,
     next: Listener,
@@ -50,7 +50,7 @@ struct Listener(UnixListener);
 
 struct Offer {
     listener: Option<Listener>,
-    server: Option<JoinHandle<()>>,
+    server: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Counter {
@@ -74,12 +74,16 @@ impl Counter {
         let socket = Listener(listener.0.try_clone().map_err(failed)?);
         let server = os::thread::spawn("gaspi-share", move || {
             let files: Vec<_> = files.iter().map(AsFd::as_fd).collect();
-            if let Err(error) = serve(&socket.0, &files, &secret) {
-                crate::report::line(format_args!("sharing descriptors: {error}"));
-            }
+            serve(&socket.0, &files, &secret)
         })?;
         self.offers.push(Offer { listener: Some(listener), server: Some(server) });
         Ok(())
+    }
+
+    /// Fails if an offer has had to end early.
+    pub fn close(mut self) -> Result<()> {
+        let outcome = self.offers.iter_mut().try_for_each(Offer::end);
+        outcome.map_err(|error| Error::os(ErrorKind::Control, "sharing descriptors", error))
     }
 }
 
@@ -98,10 +102,16 @@ impl Drop for Listener {
     }
 }
 
+impl Offer {
+    fn end(&mut self) -> io::Result<()> {
+        drop(self.listener.take());
+        self.server.take().map_or(Ok(()), |server| server.join().expect("a panic aborts"))
+    }
+}
+
 impl Drop for Offer {
     fn drop(&mut self) {
-        drop(self.listener.take());
-        self.server.take().map(JoinHandle::join);
+        let _ = self.end();
     }
 }
 
@@ -117,11 +127,12 @@ fn serve(listener: &UnixListener, files: &[BorrowedFd<'_>], secret: &[u8; 32]) -
         if watched[0].revents().contains(PollFlags::HUP) {
             return Ok(());
         }
+        let has_caller = watched[0].revents().contains(PollFlags::IN);
         if ready == 0 {
             waiting.pop_front();
         }
         waiting.retain(|stream| !answer(stream, files, secret));
-        if waiting.len() < WAITING_MAX {
+        if has_caller {
             match listener.accept() {
                 Ok((stream, _)) if Peer::of(&stream)?.is_this_user() => {
                     stream.set_nonblocking(true)?;

@@ -64,13 +64,19 @@ pub(super) fn run<T>(
     let outcome = join(&mut session);
     // The counter serves until the last round has shown that all have been there, but after a
     // failure it closes first, since ranks that wait at it would never reach that round.
-    if outcome.is_err() {
-        session.sharing = Sharing::Alone;
-    }
-    session.rounds.close(outcome)
+    let outcome = outcome.map_err(|error| session.stop_sharing().err().unwrap_or(error));
+    // If the counter has failed, that is the cause of what the other ranks report.
+    session.rounds.close(outcome).map_err(|error| session.stop_sharing().err().unwrap_or(error))
 }
 
 impl Session {
+    fn stop_sharing(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.sharing, Sharing::Alone) {
+            Sharing::Giver(counter) => counter.close(),
+            _ => Ok(()),
+        }
+    }
+
     fn meet(rounds: &mut Rounds) -> Result<(Placement, Sharing)> {
         let rank = rounds.source.rank();
         // It must listen before the others learn of it, so before it knows whether they need it.
@@ -128,7 +134,9 @@ impl Session {
                 let files = node::collect(*counter, *taken - 1, secret)
                     .map_err(|error| Error::os(ErrorKind::Control, doing, error))?;
                 self.rounds.stranded = files.is_none();
-                files.ok_or_else(|| error!(General, "rank {giver} has gone during start-up"))
+                files.ok_or_else(|| {
+                    error!(General, "rank {giver} died or failed before it shared memory")
+                })
             }
         }
     }

@@ -29,3 +29,9 @@ pub fn spawn<T: Send + 'static>(
         Error::os(ErrorKind::Memory, format_args!("{causes} to start {name}"), error)
     })
 }
+
+/// Whether a signal or a debugger has stopped the thread with this id.
+pub fn is_stopped(id: i32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+}

@@ -8,6 +8,7 @@ use super::Runtime;
 use super::letters::Letter;
 use crate::control::Presence;
 use crate::error::{ensure, error};
+use crate::os::thread::is_stopped;
 use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
@@ -94,14 +95,17 @@ impl Runtime {
                 // Published by the bell's fence.
                 victim.doomed.store(1, Relaxed);
                 victim.bell(Topic::Service).ring();
-                if let Some(thread) = self.node.thread_of(member) {
-                    // A stopped rank has to run to end. If it has ended already, all is well.
-                    let _ = kill_process(thread, Signal::CONT);
-                }
             }
             None => self.send_letter(rank, &Letter::Kill, &[])?,
         }
         self.wait_for(self.bell(Topic::Progress), &Deadline::new(timeout), |look| {
+            let thread = self.map.member(rank).and_then(|member| self.node.thread_of(member));
+            if let Some(thread) =
+                thread.filter(|thread| look.thorough && is_stopped(thread.as_raw_nonzero().get()))
+            {
+                // A stopped rank has to run to end. If it has ended already, all is well.
+                let _ = kill_process(thread, Signal::CONT);
+            }
             look.describe(|| format!("proc_kill: rank {rank} has not ended"));
             Ok((!self.is_present(rank)).then_some(()))
         })

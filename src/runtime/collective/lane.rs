@@ -48,6 +48,8 @@ pub struct Lane {
     pub(super) call: Option<Call>,
     pub(super) stage: Stage,
     pub(super) sum: Sum,
+    /// How many of this node's contributions the sum holds, for a callback that has timed out.
+    pub(super) added: usize,
     pub(super) recovery: Option<Box<Recovery>>,
     pub(super) bulk: Option<super::bulk::Progress>,
 }
@@ -62,6 +64,7 @@ impl Lane {
             call: None,
             stage: Stage::Done,
             sum: Sum::default(),
+            added: 0,
             recovery: None,
             bulk: None,
         })
@@ -78,7 +81,7 @@ impl Lane {
     /// Starts the round whose contribution has been staged.
     #[inline]
     pub(super) fn begin(&mut self, runtime: &Runtime, call: Call) {
-        self.number += 1;
+        (self.number, self.added) = (self.number + 1, 0);
         if self.team.spans_nodes() {
             self.recovery = None;
             self.stage = Stage::Flushing(runtime.fabric().mark_writes_to(&self.team.members));
@@ -128,14 +131,18 @@ impl Lane {
         rule: Rule,
         mut callback: Option<&mut Callback<'_>>,
     ) -> Result<()> {
-        let Self { desk, sum, number, .. } = self;
+        let Self { desk, sum, number, added, .. } = self;
         if let Rule::Meet | Rule::Keep = rule {
             sum.start(&[]);
             return Ok(());
         }
-        desk.read(0, *number, |bytes| sum.start(bytes))?;
-        for member in 1..desk.size() {
-            desk.read(member, *number, |bytes| sum.add(rule, callback.as_deref_mut(), bytes))??;
+        if *added == 0 {
+            desk.read(0, *number, |bytes| sum.start(bytes))?;
+            *added = 1;
+        }
+        while *added < desk.size() {
+            desk.read(*added, *number, |bytes| sum.add(rule, callback.as_deref_mut(), bytes))??;
+            *added += 1;
         }
         Ok(())
     }

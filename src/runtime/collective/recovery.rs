@@ -192,6 +192,7 @@ impl Lane {
                 self.assemble(entry, right, rule, callback)?,
             ]
         };
+        self.added = 0;
         self.sum.start(&parts[0]);
         for part in &parts[1..] {
             self.sum.add(rule, callback.as_deref_mut(), part)?;

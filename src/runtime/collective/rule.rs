@@ -53,7 +53,8 @@ impl Buffer {
 #[derive(Default)]
 pub(super) struct Sum {
     value: Buffer,
-    operand: Buffer,
+    /// Copies for a callback, which may spoil them and then time out.
+    operands: [Buffer; 2],
     result: Buffer,
 }
 
@@ -68,7 +69,7 @@ impl Sum {
         self.value.resize(bytes.len()).copy_from_slice(bytes);
     }
 
-    /// Combines `right` into it. After an error it has to be started again.
+    /// Combines `right` into it. After an error it is as it was.
     #[inline]
     pub fn add(
         &mut self,
@@ -86,8 +87,11 @@ impl Sum {
             Rule::Reduce(combine) => combine.fold(self.value.bytes(), right),
             Rule::User => {
                 let callback = callback.ok_or_else(|| error!(General, "no reduction to call"))?;
-                self.operand.resize(length).copy_from_slice(right);
-                callback(self.value.bytes(), self.operand.bytes(), self.result.resize(length))?;
+                let [first, second] =
+                    self.operands.each_mut().map(|operand| operand.resize(length));
+                first.copy_from_slice(self.value.bytes());
+                second.copy_from_slice(right);
+                callback(first, second, self.result.resize(length))?;
                 std::mem::swap(&mut self.value, &mut self.result);
             }
         }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use super::home::Home;
 use super::node::Node;
 use crate::control::Presence;
+use crate::os::thread::is_stopped;
 use crate::transport::request::Direction;
 
 /// One copy under way.
@@ -115,7 +116,8 @@ pub fn revoke(node: &Node, home: &Home) {
             while lane.segment.load(Acquire) == home.place().address {
                 lane.length.store(0, SeqCst);
                 // A stopped thread is outside the system call, and will read the new length.
-                if member.life.presence() == Presence::Dead || is_stopped(lane.thread.load(Relaxed))
+                if member.life.presence() == Presence::Dead
+                    || is_stopped(lane.thread.load(Relaxed) as i32)
                 {
                     break;
                 }
@@ -123,9 +125,4 @@ pub fn revoke(node: &Node, home: &Home) {
             }
         }
     }
-}
-
-fn is_stopped(thread: u64) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{thread}/stat")).unwrap_or_default();
-    status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
 }

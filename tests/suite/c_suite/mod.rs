@@ -61,6 +61,27 @@ fn gibibytes(site: &Site) {
 }
 in_layouts!(gibibytes: node = Node, hosts = CondaHosts(2));
 
+fn large_extensions(site: &Site) {
+    let Some(()) = much_memory() else { return };
+    let large = [
+        "accumulate.a_large_one",
+        "bulk.large_ones_in_bounded_memory",
+        "tagged.a_large_one",
+        "tagged.a_slow_receiver_gets_all_in_order_in_bounded_memory",
+    ];
+    Suite::new().only(large).run(site, 3);
+}
+in_layouts!(large_extensions: node = Node, fabric = CondaFabric, hosts = CondaHosts(2));
+
+/// With the whole suite, this makes 1, 2, 3, 5 and 8 ranks in every layout.
+fn extensions_on_more_ranks(site: &Site) {
+    let extensions = Suite::new().only(["accumulate", "bulk", "tagged", "lowlevel"]);
+    for ranks in [2, 3, 5, 8] {
+        extensions.clone().without(LARGE | OWN_JOB).run(site, ranks);
+    }
+}
+in_layouts!(extensions_on_more_ranks: node = Node, fabric = CondaFabric, hosts = CondaHosts(2));
+
 /// The whole suite runs seed 1. `C_TESTS_SEEDS` makes a longer campaign.
 fn model_with_more_seeds(site: &Site) {
     let model = Suite::new().only(["model", "arguments.while_up"]);

@@ -3,7 +3,9 @@
 
 use std::path::PathBuf;
 
-use crate::harness::{Layout, Program, Run, Scratch, Site, tools};
+use crate::c_suite::{DOWN, LARGE, OWN_JOB, Suite};
+use crate::harness::hosts::Hosts;
+use crate::harness::{Layout, Output, Program, Run, Scratch, Site, tools};
 use crate::in_layouts;
 
 type Variables = &'static [(&'static str, &'static str)];
@@ -24,6 +26,9 @@ fn job(site: &Site, ranks: usize, name: &str, variables: Variables) -> Run {
 /// `FABRIC_SEEDS=N` makes it a longer campaign.
 fn keeps_the_rules(layout: Layout, variables: Variables) {
     let Some(site) = layout.site() else { return };
+    let chapters = ["transfers", "notifications", "atomics", "bound.heap", "reductions"];
+    let suite = Suite::new().only(chapters).without(DOWN | OWN_JOB | LARGE);
+    variables.iter().fold(suite, |suite, (name, value)| suite.env(name, value)).run(&site, 2);
     let seeds = std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap());
     for seed in 1..=seeds {
         let order = job(&site, 2 + seed % 2, "order", variables);
@@ -86,18 +91,18 @@ fn a_rank_idles_without_a_wait_descriptor() {
 }
 
 /// Runs two ranks on two hosts, the second of which has `assignment` in its environment.
-fn with_odd_host(assignment: &str) -> Option<crate::harness::Output> {
+fn with_odd_host(assignment: &str) -> Option<Output> {
     let site = Layout::CondaHosts(2).site()?;
     let scratch = Scratch::new();
-    let script =
-        format!("#!/bin/sh\n[ \"$GASPI_RANK\" = 1 ] && export '{assignment}'\nexec \"$@\"\n");
+    let is_odd = format!("[ \"$(uname -n)\" = {} ]", Hosts::name(1));
+    let script = format!("#!/bin/sh\n{is_odd} && export '{assignment}'\nexec \"$@\"\n");
     let job = site.job(2, scratch.script("odd", &script)).arg(program("flow")).arg("term");
-    Some(job.fails())
+    Some(job.env("FI_PROVIDER", "tcp").fails())
 }
 
 #[test]
 fn a_host_that_cannot_take_part_is_named_with_the_cause() {
-    let host = crate::harness::hosts::Hosts::name(1);
+    let host = Hosts::name(1);
     for (assignment, cause) in [
         ("GASPI_RS_LIBFABRIC=/nowhere/libfabric.so.1", "cannot load libfabric: /nowhere"),
         ("GASPI_RS_LIBFABRIC=libm.so.6", "it has no \"fi_getinfo\""),

@@ -1,12 +1,30 @@
-//! Making the provider's descriptors close on exec, which libfabric does not.
+//! The provider's descriptors. libfabric neither closes them on exec nor says when they run out.
 
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+
+use crate::Result;
+use crate::error::ensure;
+
 /// Scanning may take this much time at once, and a tenth of all time after that.
 const SCAN_ALLOWANCE: Duration = Duration::from_millis(20);
+
+/// Fails unless the process could open `count` more descriptors.
+pub fn require_spare(count: usize) -> Result<()> {
+    let spare: Result<Vec<_>, _> = (0..count).map(|_| eventfd(0, EventfdFlags::CLOEXEC)).collect();
+    ensure!(
+        !matches!(spare, Err(Errno::MFILE | Errno::NFILE)),
+        TooManyFiles,
+        "too many open files: libfabric needs a dozen descriptors, and on TCP one for each rank \
+         that this one talks to; raise ulimit -n"
+    );
+    Ok(())
+}
 
 /// The descriptors that a program started by `exec` would get.
 pub fn inheritable() -> HashSet<RawFd> {
@@ -50,11 +68,18 @@ pub struct Sockets {
     endpoints: HashSet<Place>,
     /// The time spent scanning has been paid off by then.
     paid_until: Instant,
+    warned: bool,
 }
 
 impl Sockets {
     pub fn new(own_name: &[u8]) -> Self {
-        Self { endpoints: place(own_name).into_iter().collect(), paid_until: Instant::now() }
+        let endpoints = place(own_name).into_iter().collect();
+        Self { endpoints, paid_until: Instant::now(), warned: false }
+    }
+
+    /// Fails, once, if the provider could not accept a connection.
+    pub fn check_spare(&mut self) -> Result<()> {
+        if self.warned { Ok(()) } else { require_spare(1).inspect_err(|_| self.warned = true) }
     }
 
     pub fn add_peer(&mut self, name: &[u8]) {

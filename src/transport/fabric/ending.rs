@@ -164,7 +164,11 @@ impl Drain {
                 *end = Some(peer.link.end(acknowledgements_too));
             }
             let link = &mut peer.link;
-            if link.broken.is_some() || end.is_some_and(|end| link.await_acknowledgement(end)) {
+            let is_deaf = peer.health.deaf_at == Some(link.acknowledged);
+            if link.broken.is_some()
+                || is_deaf
+                || end.is_some_and(|end| link.await_acknowledgement(end))
+            {
                 return false;
             }
             engine.flush(*rank);
@@ -178,15 +182,23 @@ impl Drain {
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.last_progress = Instant::now();
         }
-        let silence = self.last_progress.elapsed();
-        if !all_have_left && silence > engine.link_timeout {
-            let (rank, timeout) = (self.peers[0].0, engine.link_timeout);
-            let host = engine.directory.host(rank);
+        let patience = if all_have_left { ACKNOWLEDGEMENT_PATIENCE } else { engine.link_timeout };
+        if self.last_progress.elapsed() > patience {
+            self.give_up(engine, all_have_left);
+        }
+        self.peers.is_empty()
+    }
+
+    fn give_up(&mut self, engine: &mut Engine, all_have_left: bool) {
+        if let (Some(&(rank, _)), false) = (self.peers.first(), all_have_left) {
+            let (host, timeout) = (engine.directory.host(rank), engine.link_timeout);
             report::line(format_args!(
                 "ending with requests undelivered: rank {rank} on {host} took none for {timeout:?}"
             ));
-            return true;
         }
-        self.peers.is_empty() || (all_have_left && silence > ACKNOWLEDGEMENT_PATIENCE)
+        for (rank, _) in self.peers.drain(..) {
+            let (peer, _) = engine.peer(rank);
+            peer.health.deaf_at = Some(peer.link.acknowledged);
+        }
     }
 }

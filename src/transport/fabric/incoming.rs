@@ -1,5 +1,8 @@
 //! Packets from a peer: putting them in sequence, and doing what their records say.
 
+#[cfg(test)]
+mod apply_test;
+
 use std::borrow::Cow;
 use std::rc::Rc;
 

@@ -49,6 +49,9 @@ use crate::{Rank, Result, os};
 /// The queues that [`Fabric::post`] takes: the program's, and one for the library's own reads.
 pub const QUEUES: usize = crate::config::QUEUE_MAX + 1;
 
+/// Init fails if there are no descriptors for this many connections.
+const FIRST_PEERS: usize = 8;
+
 /// One post or confirmed letter.
 #[derive(Clone, Copy, Debug)]
 pub enum Ticket {
@@ -99,6 +102,8 @@ impl Fabric {
         let mesh = Mesh::open(session, Box::new(changed))?;
 
         let placement = session.placement();
+        // Two ranks that connect to each other at once hold two sockets for a moment.
+        descriptors::require_spare(2 * placement.node_of.len().min(FIRST_PEERS))?;
         let node = placement.node_of[usize::from(placement.rank)];
         let neighbours = placement.node_of.iter().filter(|&&other| other == node).count();
         let has_a_core = std::thread::available_parallelism().is_ok_and(|n| n.get() >= neighbours);

@@ -1,6 +1,6 @@
 //! Opening an endpoint on every rank: agreeing on a provider, and exchanging names.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, mpsc};
 
@@ -17,6 +17,9 @@ use crate::startup::{Placement, Session};
 use crate::transport::request::Inbox;
 use crate::wire::{Wire, wire_struct};
 use crate::{Error, ErrorKind, Rank, Result, settings};
+
+/// More than loading libfabric and opening an endpoint take.
+const DESCRIPTORS_TO_OPEN: usize = 16;
 
 wire_struct! {
     /// How to reach a rank.
@@ -57,14 +60,21 @@ pub fn open(
     let placement = session.placement().clone();
     let size = placement.node_of.len();
     let here = |error: Error| {
+        // The loader and the providers report a lack of descriptors as something else.
+        let error = descriptors::require_spare(DESCRIPTORS_TO_OPEN).err().unwrap_or(error);
         let host = host_of(&placement, placement.rank.into());
         Error::new(error.kind(), format_args!("on {host}: {}", error.cause().unwrap_or_default()))
     };
 
     let library = Libfabric::get().map_err(here)?;
+    // A provider that cannot open a socket is left out of the list without a word.
+    descriptors::require_spare(DESCRIPTORS_TO_OPEN / 2).map_err(here)?;
     let names = Provider::names(library).map_err(here)?;
     let name = agree(&placement, &gather(session, &names)?)?;
-    let (port, card, provider) = open_port(library, &name, &placement).map_err(here)?;
+    let loopback = (placement.node_names.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
+    let address = loopback.or(placement.address);
+    let (port, card, provider) =
+        open_port(library, &name, address, placement.rank, size).map_err(here)?;
 
     let cards: Vec<Card> = gather(session, &card)?;
     let differs =
@@ -127,16 +137,17 @@ fn agree(placement: &Placement, offers: &[Vec<String>]) -> Result<String> {
     Ok(common.swap_remove(0))
 }
 
-fn open_port(
+pub fn open_port(
     library: &'static Libfabric,
     name: &str,
-    placement: &Placement,
+    address: Option<IpAddr>,
+    rank: Rank,
+    size: usize,
 ) -> Result<(Port, Card, Provider)> {
-    let loopback = (placement.node_names.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
-    let mut provider = Provider::choose(library, name, loopback.or(placement.address))?;
+    let mut provider = Provider::choose(library, name, address)?;
     let inherited = descriptors::inheritable();
     let domain = Domain::open(&mut provider, random()?)?;
-    let mut endpoint = Endpoint::open(domain, &mut provider, placement.node_of.len())?;
+    let mut endpoint = Endpoint::open(domain, &mut provider, size)?;
     descriptors::seal_new(&inherited);
 
     let (mut pool, traits) = (Pool::default(), provider.traits());
@@ -155,7 +166,7 @@ fn open_port(
         pool,
         regions: Default::default(),
         queues: Default::default(),
-        rank: placement.rank,
+        rank,
         epoch: 0,
         sends_in_flight: 0,
         ending: false,

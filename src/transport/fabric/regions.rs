@@ -61,13 +61,21 @@ impl Regions {
     }
 
     pub fn release(&mut self, serial: u64, holder: Rank) {
-        if self.0.get_mut(&serial).is_some_and(|entry| !entry.outlives_lease_of(holder)) {
+        let Some(entry) = self.0.get_mut(&serial) else { return };
+        // Only one: the holder's next request may have overtaken this release in another lane.
+        if let Some(index) = entry.holders.iter().position(|rank| *rank == holder) {
+            entry.holders.swap_remove(index);
+        }
+        if entry.is_finished() {
             self.0.remove(&serial);
         }
     }
 
     pub fn release_all(&mut self, holder: Rank) {
-        self.0.retain(|_, entry| entry.outlives_lease_of(holder));
+        self.0.retain(|_, entry| {
+            entry.holders.retain(|rank| *rank != holder);
+            !entry.is_finished()
+        });
     }
 
     /// Stops serving the region, and gives the ranks whose leases must be recalled.
@@ -93,8 +101,7 @@ impl Regions {
 }
 
 impl Entry {
-    fn outlives_lease_of(&mut self, holder: Rank) -> bool {
-        self.holders.retain(|rank| *rank != holder);
-        !self.withdrawn || !self.holders.is_empty()
+    fn is_finished(&self) -> bool {
+        self.withdrawn && self.holders.is_empty()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::descriptors::Sockets;
 use super::engine::Engine;
 use super::link::Breakage;
 use crate::control::Presence;
@@ -17,6 +18,8 @@ const SEVERANCE_NOTICES: u8 = 8;
 pub struct Health {
     pub has_answered: bool,
     pub severed: bool,
+    /// What the peer had acknowledged when a drain gave up on it. Later drains do not wait again.
+    pub deaf_at: Option<u64>,
     severance_notices: u8,
     acknowledged: u64,
     handled: u64,
@@ -39,6 +42,9 @@ impl Engine {
     pub fn review(&mut self, now: Instant) -> bool {
         let period = PERIOD_MAX.min(self.link_timeout / 4);
         self.schedule.review_due = now + period;
+        if let Some(Err(error)) = self.sockets.as_mut().map(Sockets::check_spare) {
+            report::line(format_args!("no further rank can connect: {error}"));
+        }
         let mut severed = false;
         for index in 0..self.contacted.len() {
             let rank = self.contacted[index];

@@ -4,6 +4,8 @@
  * order SEED ROUNDS */
 #include "common.h"
 
+#include <GASPI_Rs.h>
+
 enum { LOCAL, TARGET, SIGNALS };
 enum { QUEUES = 2, HALF = 3 * MiB, SIZE = QUEUES * HALF, HOT = 96 * KiB };
 enum { WRITTEN = 0, READ = QUEUES, CHECKED = 2 * QUEUES };
@@ -44,16 +46,24 @@ static size_t random_size(struct model *model) {
 static void request(struct model *model, bool post) {
     gaspi_rank_t next = (me + 1) % ranks;
     gaspi_queue_id_t queue = below(model, QUEUES);
-    size_t size = random_size(model);
+    size_t size = random_size(model), count = size / 8;
     size_t here = queue * HALF + below(model, HOT), there = queue * HALF + below(model, HOT);
-    if (below(model, 3) > 0) {
+    uint64_t kind = below(model, 16);
+    if (kind < 9) {
         memcpy(model->target + there, model->local + here, size);
         if (post)
             POST(queue, gaspi_write(LOCAL, here, next, TARGET, there, size, queue, GASPI_BLOCK));
-    } else {
+    } else if (kind < 14) {
         memcpy(model->local + here, model->target + there, size);
         if (post)
             POST(queue, gaspi_read(LOCAL, here, next, TARGET, there, size, queue, GASPI_BLOCK));
+    } else {
+        here &= ~7ul, there &= ~7ul;
+        for (size_t i = 0; i < count; i++)
+            ((uint64_t *)(model->target + there))[i] += ((uint64_t *)(model->local + here))[i];
+        if (post)
+            POST(queue, gaspi_rs_accumulate(LOCAL, here, next, TARGET, there, count, GASPI_OP_SUM,
+                                            GASPI_TYPE_ULONG, NULL, queue, GASPI_BLOCK));
     }
 }
 

@@ -1,5 +1,8 @@
 //! GASPI one-sided communication on shared memory and libfabric.
 
+// The tools share code with the library. The build that has them finds what is really unused.
+#![cfg_attr(not(feature = "tools"), allow(dead_code, unused_imports))]
+
 mod capi;
 mod config;
 mod control;

@@ -1,13 +1,11 @@
-/* The kernels on gaspi-rs. The driver defines HAS_X for the extensions that the headers declare. */
+/* The kernels on gaspi-rs. */
 #include "applications.h"
 #include "collectives.h"
 #include "transfers.h"
 
 #include <GASPI.h>
 #include <GASPI_Ext.h>
-#if __has_include(<GASPI_Rs.h>)
 #include <GASPI_Rs.h>
-#endif
 #include <pthread.h>
 
 enum { SEGMENT = 0, QUEUE = 0 };
@@ -149,15 +147,12 @@ static void expect_nothing(int, size_t, size_t) {}
 KERNEL(halo, halo, MESSAGES)
 KERNEL(transpose, transpose, MESSAGES)
 
-#ifdef HAS_ACCUMULATE
 static void add(size_t local, size_t remote, size_t size) {
     ok(gaspi_rs_accumulate(SEGMENT, local, peer, SEGMENT, remote, size / sizeof(double), GASPI_OP_SUM,
                            GASPI_TYPE_DOUBLE, NULL, QUEUE, GASPI_BLOCK));
 }
 KERNEL(accumulate, accumulate, add, flush)
-#endif
 
-#ifdef HAS_COLLECTIVES
 static void broadcast(char *data, size_t size, int root) {
     ok(gaspi_rs_broadcast(data, size, root, GASPI_GROUP_ALL, GASPI_BLOCK));
 }
@@ -177,9 +172,7 @@ static void sum_any_size(double *terms, double *sums, size_t count) {
     ok(gaspi_rs_allreduce(terms, sums, count, GASPI_OP_SUM, GASPI_TYPE_DOUBLE, GASPI_GROUP_ALL, GASPI_BLOCK));
 }
 KERNEL(unbounded_allreduce, allreduce, sum_any_size)
-#endif
 
-#ifdef HAS_TAGGED
 static void send_tagged(size_t size, uint64_t) {
     ok(gaspi_rs_send(SEGMENT, 0, size, peer, 0, GASPI_BLOCK));
 }
@@ -188,21 +181,12 @@ static void receive_tagged(size_t size, uint64_t) {
     ok(gaspi_rs_receive(SEGMENT, HALF, size, peer, 0, 0, NULL, GASPI_BLOCK));
 }
 KERNEL(tagged, ping_pong, send_tagged, receive_tagged)
-#endif
 
 static const struct kernel kernels[] = {
     ONE_SIDED(write), ONE_SIDED(read), ONE_SIDED(fetch_add), ONE_SIDED(notify), ONE_SIDED(list),
     ONE_SIDED(waitsome), ONE_SIDED(threads), ONE_SIDED(halo), ONE_SIDED(transpose),
-    MUTUAL(barrier), MUTUAL(allreduce),
-#ifdef HAS_ACCUMULATE
-    ONE_SIDED(accumulate),
-#endif
-#ifdef HAS_COLLECTIVES
+    ONE_SIDED(accumulate), ONE_SIDED(tagged), MUTUAL(barrier), MUTUAL(allreduce),
     MUTUAL(broadcast), MUTUAL(allgather), MUTUAL(alltoall), MUTUAL(unbounded_allreduce),
-#endif
-#ifdef HAS_TAGGED
-    ONE_SIDED(tagged),
-#endif
     {0},
 };
 

@@ -17,8 +17,8 @@ pub struct Contender<'a> {
     pub family: Family,
     /// It could not be built or started, which has been reported.
     pub is_broken: bool,
+    pub library: &'a Library,
     places: &'a Places,
-    library: &'a Library,
     variant: Variant,
     setting: Setting,
     /// Started on first use.

@@ -160,15 +160,7 @@ impl Library {
             Family::FabricFloor => vec!["-lfabric".into()],
             Family::Ours => {
                 let (include, lib) = (places.prefix.join("include"), places.prefix.join("lib64"));
-                let header = fs::read_to_string(include.join("GASPI_Rs.h")).unwrap_or_default();
-                let extensions = [
-                    ("gaspi_rs_accumulate(", "-DHAS_ACCUMULATE"),
-                    ("gaspi_rs_alltoall(", "-DHAS_COLLECTIVES"),
-                    ("gaspi_rs_receive(", "-DHAS_TAGGED"),
-                ];
-                let declared = extensions.iter().filter(|(call, _)| header.contains(call));
-                let paths = ["-I".into(), include.into(), "-L".into(), lib.into()];
-                declared.map(|it| it.1.into()).chain(paths).chain(["-lgaspi_rs".into()]).collect()
+                vec!["-I".into(), include.into(), "-L".into(), lib.into(), "-lgaspi_rs".into()]
             }
             // conda-forge's MPICH leaves the run path to its environment's activation.
             _ => {

@@ -68,6 +68,7 @@ fn run(options: &Options) -> Result<()> {
     report += &format!("\n{}\n", footer.trim_end());
     ensure!(!bench.has_failed, "gaspi-rs failed; see above");
     if options.publishes {
+        report.extend(SWEEPS.map(|it| format!("\n![{}]({}.svg)\n", it.title, it.id)));
         table::publish(&places.checkout.join("docs/performance.md"), &report)?;
     }
     Ok(())

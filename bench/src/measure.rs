@@ -14,6 +14,8 @@ const QUALIFYING_ROUNDS: usize = 3;
 const HOPELESS: f64 = 2.0;
 /// Peers take seconds to launch many ranks.
 const LAUNCH_ROUNDS: usize = 3;
+/// A peer that has spent this many seconds on a row's launches gets no further round.
+const LAUNCH_ALLOWANCE: f64 = 8.0;
 const LAUNCH_LIMIT: Duration = Duration::from_secs(60);
 
 /// Seconds per operation, one for each round.
@@ -162,6 +164,10 @@ impl<'a> Bench<'a> {
             _ => {}
         }
         entries.extend(with(Role::Peer, row.work, Family::is_peer).filter(|_| row.has_peers));
+        if let Work::EmptyJob(_) = row.work {
+            // A library's variants start alike, so its first one stands for all.
+            entries.dedup_by_key(|it| self.contenders[it.contender].library.id);
+        }
         Some(entries)
     }
 
@@ -177,7 +183,12 @@ impl<'a> Bench<'a> {
             Work::EmptyJob(ranks) => contender.time_empty_job(ranks, launch_limit),
         };
         match time {
-            Ok(Some(time)) => entry.times.push(time),
+            Ok(Some(time)) => {
+                entry.times.push(time);
+                if matches!((entry.role, entry.work), (Role::Peer, Work::EmptyJob(_))) {
+                    entry.is_running = entry.times.iter().sum::<f64>() < LAUNCH_ALLOWANCE;
+                }
+            }
             Ok(None) => entry.is_running = false,
             Err(error) => {
                 eprintln!("{} failed in {}: {error:#}", contender.name, row.id);
@@ -238,5 +249,5 @@ fn drop_hopeless_peers(entries: &mut [Entry]) {
 fn launch_limit(entries: &[Entry], index: usize) -> Duration {
     let is_trial = entries[index].role == Role::Peer && entries[index].times.is_empty();
     let best = best_peer_time(entries).filter(|_| is_trial);
-    best.map_or(LAUNCH_LIMIT, |best| Duration::from_secs_f64(1.5 * best))
+    best.map_or(LAUNCH_LIMIT, |best| Duration::from_secs_f64(1.2 * best))
 }

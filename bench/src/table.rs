@@ -18,7 +18,8 @@ const BEGIN: &str = "<!-- begin: written by make bench -->";
 const END: &str = "<!-- end: written by make bench -->";
 
 fn with_spread(ratio: Spread) -> String {
-    format!("{} ({}–{})", number(ratio.median), number(ratio.low), number(ratio.high))
+    let dash = if ratio.low < 0.0 { " to " } else { "–" };
+    format!("{} ({}{dash}{})", number(ratio.median), number(ratio.low), number(ratio.high))
 }
 
 /// The row's line of the table.

@@ -12,3 +12,11 @@ fn heat(site: &Site) {
     }
 }
 in_layouts!(heat);
+
+fn matrix_product(site: &Site) {
+    let program = Program::c("examples/matrix_product.c").build();
+    for (ranks, size) in [(4, "101"), (3, "2")] {
+        site.job(ranks, &program).arg(size).succeeds().assert_stdout("every element matches");
+    }
+}
+in_layouts!(matrix_product);

@@ -69,7 +69,6 @@ fn idiomatic_layer() {
 }
 
 #[test]
-#[ignore = "needs the extension calls in the library"]
 fn extensions() {
     run_on(3, &["-O0"], "extensions.jl");
 }

@@ -13,7 +13,7 @@ function transfers(rank, next, previous)
 
     # More requests than the queue holds.
     for _ in 1:20
-        @views GASPI.read!(segment[2:3, 3], next, segment[3:4, 1])
+        @views GASPI.read!(segment[10:11], next, reshape(segment, 2, 6)[:, 2])
     end
     GASPI.wait()
     @assert segment[:, 3] == [0, 10next + 3, 10next + 4, 0]

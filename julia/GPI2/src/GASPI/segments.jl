@@ -84,19 +84,22 @@ Base.elsize(::Type{Segment{T,N}}) where {T,N} = Base.elsize(Array{T,N})
 Base.dataids(segment::Segment) = Base.dataids(segment.data)
 Base.unsafe_convert(::Type{Ptr{T}}, segment::Segment{T}) where {T} = pointer(segment.data)
 
+"A whole segment. `reshape` wraps one, and so does a view of a matrix with a single index."
+const Whole{T} = Union{Segment{T},Base.ReshapedArray{T,<:Any,<:Segment}}
+
 "A segment, or a view of consecutive elements of one, such as `view(segment, :, 3)`."
-const Piece{T} = Union{Segment{T},SubArray{T,<:Any,<:Segment}}
+const Piece{T} = Union{Whole{T},SubArray{T,<:Any,<:Whole}}
 
 function id(segment::Segment)
     segment.open || throw(ArgumentError("the segment is closed"))
     return segment.id
 end
-id(piece::SubArray) = id(parent(piece))
+id(piece::Piece) = id(parent(piece))
 
 bytes(array::AbstractArray{T}) where {T} = length(array) * Base.elsize(Vector{T})
 
-offset(::Segment) = 0
-@inline function offset(piece::SubArray{T}) where {T}
+offset(::Whole) = 0
+@inline function offset(piece::SubArray)
     isempty(piece) && return 0
     check_consecutive(piece)
     return Int(pointer(piece) - pointer(parent(piece)))

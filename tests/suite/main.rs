@@ -3,12 +3,14 @@
 mod harness;
 
 mod abi;
+mod bench;
 mod c_suite;
 mod cluster;
 mod examples;
 mod fabric;
 mod failures;
 mod fortran;
+mod instructions;
 mod julia;
 mod launch;
 mod observing;

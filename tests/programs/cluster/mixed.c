@@ -30,7 +30,6 @@ static void start_with_timeouts(void) {
   if (rank == 0) {
     for (int peer = 1; peer < size; peer++)
       MPI_Recv(&token, 1, MPI_INT, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    CHECK(gaspi_proc_init(GASPI_TEST) == GASPI_TIMEOUT);
   } else {
     double before = MPI_Wtime();
     CHECK(gaspi_proc_init(GASPI_TEST) == GASPI_TIMEOUT);
@@ -40,6 +39,7 @@ static void start_with_timeouts(void) {
   }
 #ifndef OPEN_MPI
   /* Open MPI can deadlock on a collective while an MPI_Comm_idup is unfinished. */
+  if (rank == 0) CHECK(gaspi_proc_init(GASPI_TEST) == GASPI_TIMEOUT);
   MPI_Barrier(MPI_COMM_WORLD);
 #endif
   start(GASPI_BLOCK);

@@ -58,30 +58,6 @@ static void check_result(const char *file, int line, const char *text, int code,
 #define NEEDS_INIT(call) check_result(HERE, #call, (reach(HERE), call), true)
 #define ANY_PHASE(call) check_result(HERE, #call, (reach(HERE), call), false)
 
-/* A size that fits the room on any number of ranks, or that fits no memory. */
-static gaspi_size_t block_size(void) {
-    uint64_t size = any();
-    return size > LONG_MAX ? size : size % (sizeof room / 16 / ranks + 1);
-}
-
-static void call_extensions(void) {
-    char *half = room + sizeof room / 2;
-    NEEDS_INIT(gaspi_rs_accumulate(TRANSFER, X, X, OUT, X, TEST));
-    NEEDS_INIT(gaspi_rs_accumulate_list(LIST, X, X, OUT, X, TEST));
-    NEEDS_INIT(gaspi_rs_broadcast(OUT, block_size(), X, X, TEST));
-    NEEDS_INIT(gaspi_rs_allgather(OUT, or_null(half), block_size(), X, TEST));
-    NEEDS_INIT(gaspi_rs_alltoall(OUT, or_null(half), block_size(), X, TEST));
-    NEEDS_INIT(gaspi_rs_allreduce(OUT, or_null(half), block_size(), X, X, X, TEST));
-    NEEDS_INIT(gaspi_rs_fence(X, TEST));
-    NEEDS_INIT(gaspi_rs_send(X, X, X, X, X, TEST));
-    NEEDS_INIT(gaspi_rs_receive(X, X, X, X, X, X, OUT, TEST));
-    NEEDS_INIT(gaspi_rs_probe(X, X, X, OUT, TEST));
-    NEEDS_INIT(gaspi_operation_submit(X, X, TRANSFER, X, X, X, TEST));
-    NEEDS_INIT(gaspi_operation_list_submit(5 + X, X, LIST, X, X, X, X, TEST));
-    ANY_PHASE(gaspi_operation_get_num_requests(X, X, OUT));
-    NEEDS_INIT(gaspi_request_wait(X, X % 257, OUT, OUT, OUT, TEST));
-}
-
 static void call_communication(void) {
     int element = random_next(&state) % 3;
     list_ids[element] = X, list_offsets[element] = X, list_sizes[element] = X;
@@ -104,6 +80,26 @@ static void call_communication(void) {
     NEEDS_INIT(gaspi_barrier(X, TEST));
     NEEDS_INIT(gaspi_allreduce(OUT, OUT, X, X, X, X, TEST));
     NEEDS_INIT(gaspi_allreduce_user(OUT, OUT, X, X, CALLBACK, OUT, X, TEST));
+}
+
+/* The buffers of an unfinished bulk collective are the library's, so they serve nothing else. */
+static void call_extensions(void) {
+    static char sent[8 * sizeof bound * MAX_RANKS], received[sizeof sent];
+#define BUFFERS or_null(sent), or_null(received), bound_size()
+    NEEDS_INIT(gaspi_rs_accumulate(TRANSFER, X, X, OUT, X, TEST));
+    NEEDS_INIT(gaspi_rs_accumulate_list(LIST, X, X, OUT, X, TEST));
+    NEEDS_INIT(gaspi_rs_broadcast(or_null(received), bound_size(), X, X, TEST));
+    NEEDS_INIT(gaspi_rs_allgather(BUFFERS, X, TEST));
+    NEEDS_INIT(gaspi_rs_alltoall(BUFFERS, X, TEST));
+    NEEDS_INIT(gaspi_rs_allreduce(BUFFERS, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_fence(X, TEST));
+    NEEDS_INIT(gaspi_rs_send(X, X, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_receive(X, X, X, X, X, X, OUT, TEST));
+    NEEDS_INIT(gaspi_rs_probe(X, X, X, OUT, TEST));
+    NEEDS_INIT(gaspi_operation_submit(X % 11, X, TRANSFER, X, X, X, TEST));
+    NEEDS_INIT(gaspi_operation_list_submit(X % 11, X, LIST, X, X, X, X, TEST));
+    NEEDS_INIT(gaspi_request_wait(X, X % 1025, OUT, OUT, OUT, TEST));
+    ANY_PHASE(gaspi_operation_get_num_requests(X, X, OUT));
 }
 
 static void call_management(void) {
@@ -224,7 +220,7 @@ static void call_everything(unsigned long rounds) {
         side_keep_alive();
         call_management();
         for (int i = 0; i < 20; i++) call_communication();
-        call_extensions();
+        for (int i = 0; i < 10; i++) call_extensions();
         call_the_rest();
     }
 }

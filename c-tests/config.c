@@ -269,3 +269,17 @@ CASE(extreme_unchecked_limits_start, 1, DOWN) {
     STORES(GASPI_SUCCESS, gaspi_allreduce_buf_size, gaspi_size_t, ULONG_MAX);
     EQUAL(sum(1, commit_group(0, ranks, 1)), ranks);
 }
+
+CASE(net_info_describes_the_network_on_stdout, 1, DOWN) {
+    gaspi_config_t config = current_config();
+    FILE *file = tmpfile();
+    int real = dup(STDOUT_FILENO);
+    config.net_info = 1;
+    CHECK(file && dup2(fileno(file), STDOUT_FILENO) >= 0);
+    gaspi_config_set(config);
+    gaspi_return_t code = gaspi_proc_init(BLOCK);
+    off_t printed = lseek(STDOUT_FILENO, 0, SEEK_END);
+    CHECK(dup2(real, STDOUT_FILENO) >= 0 && close(real) == 0 && fclose(file) == 0);
+    OK(code);
+    CHECK(sum(printed, ALL) > 0);
+}

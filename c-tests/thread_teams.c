@@ -137,6 +137,23 @@ static void pin_to_each_node(int unused) {
     }
 }
 
+CASE(init_pins_to_the_node_of_the_local_rank, 1, OWN_JOB) {
+    gaspi_uchar socket;
+    char cpu[32];
+    unsigned long local_rank = parameter("GASPI_SOCKET", 0);
+    setenv("GASPI_SET_NUMA_SOCKET", "1", 1);
+    gaspi_return_t code = gaspi_proc_init(BLOCK);
+    *shared_word += !node_exists(local_rank, "");
+    meet();
+    if (!node_exists(local_rank, "")) GIVES(GASPI_ERR_ENV, code);
+    if (*shared_word > 0) return;
+    OK(code);
+    OK(gaspi_numa_socket(&socket));
+    EQUAL(socket, local_rank);
+    snprintf(cpu, sizeof cpu, "cpu%d", sched_getcpu());
+    CHECK(node_exists(local_rank, cpu));
+}
+
 CASE(a_thread_is_pinned_to_a_node, 1, DOWN) {
     int cores = cores_in_mask();
     arrivals = 0;

@@ -8,7 +8,7 @@ mkdir -p build
 log=build/test.log
 
 build() {
-    make --no-print-directory all && "$CARGO" test --quiet --locked --no-run --lib --test suite
+    make --no-print-directory all && "$CARGO" test --quiet --locked --no-run --test suite
 }
 
 # The downloads hide behind a first build. Its status does not count, since it may lack a compiler

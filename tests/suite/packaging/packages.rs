@@ -48,15 +48,16 @@ fn a_fresh_clone_installs_and_can_then_be_deleted() {
     let url = format!("file://{}", source("").display());
     Run::new(git).args(["clone", "--quiet", "--depth=1", &url]).arg(&clone).succeeds();
 
-    // Unoptimised, and the dependencies stay compiled between runs. In the checkout's own target
-    // folder, cargo would later take the clone's build for the checkout's.
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("clone");
-    let make = || make_in(&clone, Run::new("make")).arg("PROFILE=quick");
-    let mut build = make().env("CARGO_TARGET_DIR", target).watchdog(Duration::from_secs(900));
-    for (name, value) in [("OPT_LEVEL", "0"), ("DEBUG", "false"), ("INCREMENTAL", "false")] {
-        build = build.env(format!("CARGO_PROFILE_QUICK_{name}"), value);
-    }
-    build.succeeds();
+    // The clone shares the checkout's compiled dependencies. Its own crate is unoptimised, and with
+    // settings of its own cargo never takes that build for the checkout's.
+    let options = fs::read_to_string(source("build/options")).unwrap_or("release".into());
+    let profile = options.split(' ').next().unwrap();
+    let settings = "opt-level = 0\ncodegen-units = 7\ndebug = false\nincremental = false";
+    let config = format!("[profile.{profile}.package.gaspi_rs]\n{settings}\n");
+    desk.folder.write(".cargo/config.toml", config);
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let make = || make_in(&clone, Run::new("make")).arg(format!("PROFILE={profile}"));
+    make().env("CARGO_TARGET_DIR", target).watchdog(Duration::from_secs(900)).succeeds();
 
     // As under sudo, whose PATH has no cargo.
     let install = make().args(["install", "PREFIX=/prefix", "CARGO=absent"]);

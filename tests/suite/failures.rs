@@ -13,8 +13,13 @@ use crate::harness::{Layout, Output, Program, Run, Scratch, Site, eventually};
 use crate::in_layouts;
 
 /// What a loaded machine may add to a promised time.
-fn slack() -> Duration {
+pub fn slack() -> Duration {
     Duration::from_secs(variable("CHAOS_SLACK").unwrap_or(10))
+}
+
+/// The clock by which the programs tell the time.
+pub fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap()
 }
 
 fn program(name: &str) -> PathBuf {
@@ -171,7 +176,7 @@ fn both_sides_of_a_cut_link_carry_on(site: &Site) {
     let mut running = job.env("GASPI_RS_LINK_TIMEOUT", link_timeout.as_secs().to_string()).spawn();
     running.wait_for_lines("working ", 8);
     site.hosts().cut(2);
-    let cut = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap();
+    let cut = now();
     let output = running.wait();
     assert_all(&output, "recovered", 0..8);
     output.assert_stderr("host node2 does not answer");

@@ -1,6 +1,12 @@
 //! Many ranks on many hosts, and what each rank holds. `--nocapture` shows the figures.
 
-use crate::harness::{Output, Program, Site};
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::failures::{now, slack};
+use crate::harness::run::signal;
+use crate::harness::{Layout, Output, Program, Running, Site};
 use crate::in_layouts;
 
 /// The connections and the KiB of memory that each rank reported after a stage.
@@ -32,3 +38,33 @@ fn connections_are_made_only_when_needed(site: &Site) {
     }
 }
 in_layouts!(connections_are_made_only_when_needed: debian = Hosts(16), conda = CondaHosts(16));
+
+/// How long the last of 64 idle ranks takes to notice what `lose` does to the `lost` range.
+fn time_to_learn(
+    site: &Site,
+    lost: [&str; 2],
+    learners: usize,
+    lose: impl FnOnce(&mut Running),
+) -> Duration {
+    let job = site.job(64, Program::c("tests/programs/scale/idle.c").build());
+    let mut running = job.args(lost).env("GASPI_RS_LINK_TIMEOUT", "5").spawn();
+    running.wait_for_lines("up ", 64);
+    lose(&mut running);
+    let start = now();
+    let times = running.wait_for_lines("learnt ", learners);
+    running.wait().assert_success();
+    let last = times.iter().map(|time| time.parse().unwrap()).max().unwrap();
+    Duration::from_micros(last).saturating_sub(start)
+}
+
+#[test]
+fn idle_ranks_learn_of_a_death_and_of_a_cut_link() {
+    let Some(site) = Layout::CondaHosts(16).site() else { return };
+    let death = time_to_learn(&site, ["37", "37"], 63, |running| {
+        signal(running.wait_for_lines("up 37 ", 1)[0].parse().unwrap(), Signal::KILL);
+    });
+    // The ranks of the host that is cut off have to give up 15 hosts in that time.
+    let cut = time_to_learn(&site, ["20", "23"], 64, |_| site.hosts().cut(5));
+    println!("all knew of the death after {death:.1?}, and of the cut link after {cut:.1?}");
+    assert!(death <= Duration::from_secs(2) + slack() && cut <= Duration::from_secs(5) + slack());
+}

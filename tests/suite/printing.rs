@@ -94,6 +94,18 @@ fn text_from_another_host_is_not_lost() {
 }
 
 #[test]
+fn gaspi_logger_on_rank_0s_host_gets_the_text_of_all_hosts() {
+    let Some(site) = Layout::Hosts(2).site() else { return };
+    let mut logger = site.hosts().run(0, Prefix::current().bin("gaspi_logger")).spawn();
+    logger.wait_until("its banner", |logger| logger.stdout().contains("17825").then_some(()));
+    let output = site.job(2, program("printf", Prefix::current())).succeeds();
+    assert!(!output.stderr.contains("from"), "{output}");
+    logger.wait_until("both ranks' text", |logger| {
+        ["] from 0\n", "] from 1\n"].iter().all(|it| logger.stdout().contains(it)).then_some(())
+    });
+}
+
+#[test]
 fn logger_0_silences_a_job() {
     let port = Port::listening();
     let run = Run::job(2, program("printf", Prefix::current())).arg("silent");

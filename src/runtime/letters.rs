@@ -43,6 +43,8 @@ wire_enum! {
         /// The next chunk of a large collective follows.
         16 => Chunk { round: Round },
         17 => Consumed { round: Round },
+        /// As `Eager`, from a sender that has no credit left.
+        18 => Overdraft { id: u64, tag: u64 },
     }
 }
 
@@ -69,7 +71,7 @@ impl Letter {
     fn topic(&self) -> Topic {
         match self {
             Self::Reply { .. } | Self::Taken { .. } | Self::Credit => Topic::Progress,
-            Self::Eager { .. } | Self::Offer { .. } => Topic::Tagged,
+            Self::Eager { .. } | Self::Overdraft { .. } | Self::Offer { .. } => Topic::Tagged,
             Self::Chunk { .. } | Self::Consumed { .. } => Topic::Collective,
             Self::Passive { .. } => Topic::Passive,
             _ => Topic::Service,
@@ -137,7 +139,11 @@ impl Inbox for Runtime {
             Letter::Taken { id } => self.offer_taken(id),
             Letter::Eager { tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
-                self.queue_tagged(envelope, Body::Eager(bytes.to_vec()));
+                self.queue_tagged(envelope, Body::Eager(bytes.to_vec(), None));
+            }
+            Letter::Overdraft { id, tag } => {
+                let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
+                self.queue_tagged(envelope, Body::Eager(bytes.to_vec(), Some(id)));
             }
             Letter::Offer { id, tag, segment, offset, size } => {
                 self.queue_tagged(

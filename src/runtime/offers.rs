@@ -63,12 +63,13 @@ impl Offers {
 
 impl Runtime {
     /// Makes an offer with `send`, which gets its id, or takes over one that timed out. Returns once
-    /// it has been taken.
+    /// it has been taken, or `released` says that there is no need to wait for that.
     pub(super) fn offer(
         &self,
         terms: Terms,
         timeout: Timeout,
         send: impl Fn(u64) -> Result<()>,
+        released: impl Fn() -> bool,
     ) -> Result<()> {
         let rank = terms.rank;
         let mut own = None;
@@ -87,7 +88,7 @@ impl Runtime {
             if lock(&self.offers.book)
                 .pending
                 .iter()
-                .any(|offer| Some(offer.id) == own && offer.taken)
+                .any(|offer| Some(offer.id) == own && (offer.taken || released()))
             {
                 return Ok(Some(()));
             }

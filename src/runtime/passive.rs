@@ -51,10 +51,11 @@ impl Runtime {
         let region = self.passive_buffer(segment, offset, size)?;
         self.check_rank(rank)?;
         let terms = Terms { serial: region.serial(), offset, size, rank, tag: None };
-        self.offer(terms, timeout, |id| {
+        let send = |id| {
             let send = |bytes: &[u8]| self.send_letter(rank, &Letter::Passive { id }, bytes);
             region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
-        })
+        };
+        self.offer(terms, timeout, send, || false)
     }
 
     /// Takes one message from any rank, and gives its sender. A longer message than `size` gives

@@ -1,5 +1,6 @@
-//! Tagged messages. A small one travels in its letter while the sender has credit. Any other is
-//! offered, and the receive that matches it reads it straight from the sender's segment.
+//! Tagged messages. A small one travels in its letter; if that overdraws the sender's credit, the
+//! send waits for new credit or for its receive. A large one is offered, and the receive that
+//! matches it reads it straight from the sender's segment.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
@@ -52,8 +53,13 @@ impl Selector {
 }
 
 pub(super) enum Body {
-    Eager(Vec<u8>),
-    Offered { id: u64, segment: Descriptor, offset: u64 },
+    /// With the id of its offer, if it overdrew the credit.
+    Eager(Vec<u8>, Option<u64>),
+    Offered {
+        id: u64,
+        segment: Descriptor,
+        offset: u64,
+    },
 }
 
 pub(super) struct Tagged {
@@ -102,35 +108,36 @@ impl Runtime {
         self.check_size(size)?;
         self.check_rank(rank)?;
         let terms = Terms { serial: region.serial(), offset, size, rank, tag: Some(tag) };
-        if size <= EAGER_BYTES_MAX && !self.offers.is_unfinished(terms) && self.take_credit(rank)? {
+        if size > EAGER_BYTES_MAX {
+            let segment = view.descriptor;
+            drop(pin);
+            let send =
+                |id| self.send_letter(rank, &Letter::Offer { id, tag, segment, offset, size }, &[]);
+            return self.offer(terms, timeout, send, || false);
+        }
+        let unreturned = &self.tagged.peers[usize::from(rank)].unreturned;
+        let take = |count| (count < CREDITS).then_some(count + 1);
+        if !self.offers.is_unfinished(terms)
+            && unreturned.fetch_update(Relaxed, Relaxed, take).is_ok()
+        {
             check_receiver(rank, self.presence(rank))?;
             let send =
                 |bytes: &[u8]| self.send_parts(rank, &[&eager_header(tag), bytes], Topic::Tagged);
             return region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?;
         }
-        let segment = view.descriptor;
+        let region = Arc::clone(region);
         drop(pin);
-        self.offer(terms, timeout, |id| {
-            self.send_letter(rank, &Letter::Offer { id, tag, segment, offset, size }, &[])
-        })
-    }
-
-    #[inline]
-    fn take_credit(&self, rank: Rank) -> Result<bool> {
-        let unreturned = &self.tagged.peers[usize::from(rank)].unreturned;
-        let take = || {
-            unreturned
-                .fetch_update(Relaxed, Relaxed, |count| (count < CREDITS).then_some(count + 1))
+        let send = |id| {
+            unreturned.fetch_add(1, Relaxed);
+            let send = |bytes: &[u8]| self.send_letter(rank, &Letter::Overdraft { id, tag }, bytes);
+            region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
         };
-        if take().is_ok() {
-            return Ok(true);
-        }
-        self.read_mail()?;
-        Ok(take().is_ok())
+        self.offer(terms, timeout, send, || unreturned.load(Relaxed) <= CREDITS)
     }
 
     pub(super) fn credit_returned(&self, rank: Rank) {
         self.tagged.peers[usize::from(rank)].unreturned.fetch_sub(CREDITS / 2, Relaxed);
+        self.bell(Topic::Progress).ring();
     }
 
     /// Takes the oldest message that `selector` matches. One that is longer than `capacity` gives
@@ -189,7 +196,8 @@ impl Runtime {
                 self.tell(source, &Letter::Taken { id }, &[]);
                 return fetched.map(|()| envelope);
             }
-            Some(Body::Eager(bytes)) if !region.store(offset, &bytes) => return Err(deleted()),
+            Some(Body::Eager(bytes, _)) if !region.store(offset, &bytes) => return Err(deleted()),
+            Some(Body::Eager(_, Some(id))) => self.tell(source, &Letter::Taken { id }, &[]),
             _ => {}
         }
         let received = self.tagged.peers[usize::from(source)].received.fetch_add(1, Relaxed);

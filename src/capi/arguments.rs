@@ -88,6 +88,11 @@ impl<T> Out<T> {
 pub struct Array<T>(*mut T);
 
 impl<T: Copy> Array<T> {
+    #[inline(always)]
+    pub fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
     #[inline]
     pub fn check(self, name: &str) -> Result<()> {
         not_null(self.0, name)

@@ -1,49 +1,82 @@
 //! The common case of the hottest calls: a valid request to mapped memory of a live rank.
 //!
-//! These make no system call, take no lock and allocate nothing. When one gives false or `None`,
-//! the caller goes on to the [`Runtime`] method of the same name, which handles everything else.
+//! These make no system call, take no shared lock and allocate nothing. When one gives false or
+//! `None`, the caller goes on to the [`Runtime`] method of the same name, which handles the rest.
 
 use super::lifecycle::CURRENT;
-use super::{Notification, Runtime, Transfer};
+use super::{Accumulate, Notification, Runtime, Transfer};
 use crate::Rank;
-use crate::sync::epoch::Pin;
-use crate::transport::request::{Direction, Failure, Update};
+use crate::sync::epoch::QuickPin;
+use crate::transport::combine::Combine;
+use crate::transport::request::{Data, Direction, Failure, Update};
 use crate::transport::view::{Bytes, Near};
 
-#[inline(always)]
-fn attempt<T>(call: impl FnOnce(&Runtime, &Pin) -> Option<T>) -> Option<T> {
-    // SAFETY: the library does not call these, and runs no code of the program under a pin.
-    let pin = unsafe { Pin::outermost() }?;
-    call(CURRENT.get(&pin)?, &pin)
-}
-
-#[inline(always)]
-fn target<'a>(runtime: &'a Runtime, pin: &'a Pin, segment: u8, rank: Rank) -> Option<&'a Near<'a>> {
-    runtime.views.get(pin, segment, rank)?.near().filter(|near| near.is_served())
-}
-
-/// The target of a transfer that is not empty, and its local and remote bytes.
-#[inline(always)]
-fn ends<'a>(
+/// The runtime, and the pin that keeps it and its views.
+#[derive(Clone, Copy)]
+struct Quick<'a> {
     runtime: &'a Runtime,
-    pin: &'a Pin,
-    rank: Rank,
-    transfer: &Transfer,
-) -> Option<(&'a Near<'a>, Bytes<'a>, Bytes<'a>)> {
-    let size = Some(transfer.size)
-        .filter(|size| size.wrapping_sub(1) < runtime.config.transfer_size_max)?;
-    let target = target(runtime, pin, transfer.remote_segment, rank)?;
-    let local = runtime.views.own(pin, transfer.local_segment)?.near()?;
-    Some((
-        target,
-        local.bytes(transfer.local_offset, size)?,
-        target.bytes(transfer.remote_offset, size)?,
-    ))
+    pin: &'a QuickPin,
 }
 
 #[inline(always)]
-fn reserve(runtime: &Runtime, queue: u8) -> Option<()> {
-    runtime.queues.get(queue)?.reserve(1).then_some(())
+fn attempt<T>(call: impl FnOnce(Quick<'_>) -> Option<T>) -> Option<T> {
+    // SAFETY: the library does not call these, and runs no code of the program under a pin.
+    let pin = unsafe { QuickPin::new() }?;
+    call(Quick { runtime: CURRENT.get(&pin)?, pin: &pin })
+}
+
+impl<'a> Quick<'a> {
+    #[inline(always)]
+    fn own(self, segment: u8) -> Option<&'a Near<'a>> {
+        Some(self.runtime.views.own(self.pin, segment)?.near_or_nothing())
+    }
+
+    #[inline(always)]
+    fn target(self, segment: u8, rank: Rank) -> Option<&'a Near<'a>> {
+        Some(self.runtime.views.get(self.pin, segment, rank)?.near_or_nothing())
+            .filter(|near| near.is_served())
+    }
+
+    /// The local and remote bytes of a transfer that is not empty.
+    #[inline(always)]
+    fn bytes(
+        self,
+        own: &'a Near<'a>,
+        target: &'a Near<'a>,
+        transfer: &Transfer,
+    ) -> Option<(Bytes<'a>, Bytes<'a>)> {
+        let size = Some(transfer.size)
+            .filter(|size| size.wrapping_sub(1) < self.runtime.config.transfer_size_max)?;
+        Some((own.bytes(transfer.local_offset, size)?, target.bytes(transfer.remote_offset, size)?))
+    }
+
+    #[inline(always)]
+    fn ends(self, rank: Rank, transfer: &Transfer) -> Option<(&'a Near<'a>, &'a Near<'a>)> {
+        Some((self.own(transfer.local_segment)?, self.target(transfer.remote_segment, rank)?))
+    }
+
+    #[inline(always)]
+    fn reserve(self, queue: u8, slots: u32) -> Option<()> {
+        self.runtime.queues.get(queue)?.reserve_quickly(self.pin, slots).then_some(())
+    }
+
+    /// Whether a read has succeeded. If not, the queue's next wait fails.
+    #[inline(always)]
+    fn confirm_read(self, target: &Near<'_>, rank: Rank, queue: u8) -> bool {
+        let served = target.outlived_read();
+        if !served && let Some(queue) = self.runtime.queues.get(queue) {
+            queue.fail(Failure::Unserved(rank));
+        }
+        served
+    }
+
+    #[inline(always)]
+    fn update(self, (segment, offset, rank): (u8, u64, Rank), update: Update) -> Option<u64> {
+        let target = self.target(segment, rank).filter(|_| offset.is_multiple_of(8))?;
+        let old = update.apply(target.word(offset)?);
+        // If the segment went meanwhile, the general path reports that.
+        target.outlived_read().then_some(old)
+    }
 }
 
 #[inline(always)]
@@ -53,80 +86,197 @@ fn accepts(target: &Near<'_>, id: u32, value: u32) -> Option<()> {
 
 #[inline(always)]
 pub fn write(rank: Rank, transfer: &Transfer, queue: u8) -> bool {
-    let done = attempt(
+    attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let (_, local, remote) = ends(runtime, pin, rank, transfer)?;
-            reserve(runtime, queue)?;
+        |quick| {
+            let (own, target) = quick.ends(rank, transfer)?;
+            let (local, remote) = quick.bytes(own, target, transfer)?;
+            quick.reserve(queue, 1)?;
             local.transfer(Direction::Write, remote);
             Some(())
         },
-    );
-    done.is_some()
+    )
+    .is_some()
 }
 
 #[inline(always)]
 pub fn read(rank: Rank, transfer: &Transfer, queue: u8) -> bool {
-    let done = attempt(
+    attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let (target, local, remote) = ends(runtime, pin, rank, transfer)?;
-            reserve(runtime, queue)?;
+        |quick| {
+            let (own, target) = quick.ends(rank, transfer)?;
+            let (local, remote) = quick.bytes(own, target, transfer)?;
+            quick.reserve(queue, 1)?;
             local.transfer(Direction::Read, remote);
-            if !target.outlived_read() {
-                runtime.queues.get(queue)?.fail(Failure::Unserved(rank));
-            }
+            quick.confirm_read(target, rank, queue);
             Some(())
         },
-    );
-    done.is_some()
+    )
+    .is_some()
 }
 
 #[inline(always)]
 pub fn write_notify(rank: Rank, transfer: &Transfer, id: u32, value: u32, queue: u8) -> bool {
-    let done = attempt(
+    attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let (target, local, remote) = ends(runtime, pin, rank, transfer)?;
+        |quick| {
+            let (own, target) = quick.ends(rank, transfer)?;
+            let (local, remote) = quick.bytes(own, target, transfer)?;
             accepts(target, id, value)?;
-            reserve(runtime, queue)?;
+            quick.reserve(queue, 1)?;
             local.transfer(Direction::Write, remote);
-            Some(target.cells.set(id, value))
+            target.cells.set(id, value);
+            Some(())
         },
-    );
-    done.is_some()
+    )
+    .is_some()
 }
 
 #[inline(always)]
-pub fn notify(rank: Rank, Notification { segment, id, value }: Notification, queue: u8) -> bool {
-    let done = attempt(
+pub fn read_notify(rank: Rank, transfer: &Transfer, id: u32, queue: u8) -> bool {
+    attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let target = target(runtime, pin, segment, rank)?;
-            accepts(target, id, value)?;
-            reserve(runtime, queue)?;
-            Some(target.cells.set(id, value))
+        |quick| {
+            let (own, target) = quick.ends(rank, transfer)?;
+            let (local, remote) = quick.bytes(own, target, transfer)?;
+            accepts(own, id, 1)?;
+            quick.reserve(queue, 1)?;
+            local.transfer(Direction::Read, remote);
+            if quick.confirm_read(target, rank, queue) {
+                own.cells.set(id, 1);
+            }
+            Some(())
         },
-    );
-    done.is_some()
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn notify(rank: Rank, notification: Notification, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |quick| {
+            let target = quick.target(notification.segment, rank)?;
+            accepts(target, notification.id, notification.value)?;
+            quick.reserve(queue, 1)?;
+            target.cells.set(notification.id, notification.value);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+/// For a list whose elements all use the same two segments, as most do.
+#[inline(always)]
+pub fn write_list(
+    rank: Rank,
+    list: impl ExactSizeIterator<Item = Transfer> + Clone,
+    notification: Option<Notification>,
+    queue: u8,
+) -> bool {
+    attempt(
+        #[inline(always)]
+        |quick| {
+            (list.len() <= quick.runtime.config.rw_list_elem_max as usize).then_some(())?;
+            let first = list.clone().next()?;
+            let (own, target) = quick.ends(rank, &first)?;
+            let fits = |transfer: Transfer| {
+                (transfer.local_segment, transfer.remote_segment)
+                    == (first.local_segment, first.remote_segment)
+                    && quick.bytes(own, target, &transfer).is_some()
+            };
+            list.clone().all(fits).then_some(())?;
+            let notified = match notification {
+                Some(Notification { segment, id, value }) => {
+                    let target = quick.target(segment, rank)?;
+                    accepts(target, id, value).map(|()| Some((target, id, value)))?
+                }
+                None => None,
+            };
+            quick.reserve(queue, list.len() as u32 + u32::from(notified.is_some()))?;
+            for (local, remote) in list.filter_map(|transfer| quick.bytes(own, target, &transfer)) {
+                local.transfer(Direction::Write, remote);
+            }
+            if let Some((target, id, value)) = notified {
+                target.cells.set(id, value);
+            }
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn accumulate(rank: Rank, transfer: &Transfer, how: Accumulate, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |quick| {
+            let (Quick { runtime, pin }, Accumulate { operation, datatype, scale }) = (quick, how);
+            let Transfer { local_offset, remote_offset, size, .. } = *transfer;
+            let (own, target) = quick.ends(rank, transfer)?;
+            let (local, remote) = quick.bytes(own, target, transfer)?;
+            let view = runtime.views.get(pin, transfer.remote_segment, rank)?;
+            let aligned = (local_offset | remote_offset | size) & (datatype.size() as u64 - 1) == 0;
+            let same =
+                std::ptr::eq(view.near_or_nothing(), target) && view.descriptor.data != Data::User;
+            (aligned && same).then_some(())?;
+            let stripes = &runtime.node.members()[runtime.map.member(rank)?].stripes;
+            let stripe =
+                stripes.try_lock(&runtime.node, view.descriptor.address + remote_offset, size)?;
+            quick.reserve(queue, 1)?;
+            // SAFETY: both ranges were checked against views that the pin keeps.
+            unsafe {
+                Combine { operation, datatype, scale }.run(
+                    remote.start(),
+                    remote.start(),
+                    local.start(),
+                    size as usize,
+                )
+            };
+            drop(stripe);
+            Some(())
+        },
+    )
+    .is_some()
 }
 
 #[inline(always)]
 pub fn wait(queue: u8) -> bool {
     attempt(
         #[inline(always)]
-        |runtime, _| runtime.queues.get(queue)?.try_wait().then_some(()),
+        |quick| quick.runtime.queues.get(queue)?.wait_quickly(quick.pin).then_some(()),
     )
     .is_some()
+}
+
+/// Looks once or, unless `at_once`, for a few microseconds.
+#[inline(always)]
+pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Option<u32> {
+    attempt(
+        #[inline(always)]
+        |quick| {
+            let region = quick.runtime.views.own(quick.pin, segment)?.region()?;
+            let range = begin as usize..begin as usize + count as usize;
+            (count > 0 && range.end <= region.cells().cells.len()).then_some(())?;
+            let mut spins = if at_once { 0 } else { quick.runtime.spins_without_network() };
+            loop {
+                if let Some(id) = region.find(range.clone()) {
+                    return Some(id);
+                }
+                spins = spins.checked_sub(1)?;
+                std::hint::spin_loop();
+            }
+        },
+    )
 }
 
 #[inline(always)]
 pub fn notify_reset(segment: u8, id: u32) -> Option<u32> {
     attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let value = runtime.views.own(pin, segment)?.near()?.cells.reset(id)?;
-            (value != 0 || !runtime.crowded).then_some(value)
+        |quick| {
+            let value = quick.own(segment)?.cells.reset(id)?;
+            (value != 0 || !quick.runtime.crowded).then_some(value)
         },
     )
 }
@@ -135,7 +285,7 @@ pub fn notify_reset(segment: u8, id: u32) -> Option<u32> {
 pub fn fetch_add(segment: u8, offset: u64, rank: Rank, amount: u64) -> Option<u64> {
     attempt(
         #[inline(always)]
-        |runtime, pin| update(runtime, pin, (segment, offset, rank), Update::Add { amount }),
+        |quick| quick.update((segment, offset, rank), Update::Add { amount }),
     )
 }
 
@@ -143,23 +293,9 @@ pub fn fetch_add(segment: u8, offset: u64, rank: Rank, amount: u64) -> Option<u6
 pub fn compare_swap(segment: u8, offset: u64, rank: Rank, expected: u64, new: u64) -> Option<u64> {
     attempt(
         #[inline(always)]
-        |runtime, pin| {
-            let old =
-                update(runtime, pin, (segment, offset, rank), Update::Swap { expected, new })?;
-            (old == expected || !runtime.crowded).then_some(old)
+        |quick| {
+            let old = quick.update((segment, offset, rank), Update::Swap { expected, new })?;
+            (old == expected || !quick.runtime.crowded).then_some(old)
         },
     )
-}
-
-#[inline(always)]
-fn update(
-    runtime: &Runtime,
-    pin: &Pin,
-    (segment, offset, rank): (u8, u64, Rank),
-    update: Update,
-) -> Option<u64> {
-    let target = target(runtime, pin, segment, rank).filter(|_| offset.is_multiple_of(8))?;
-    let old = update.apply(target.word(offset)?);
-    // If the segment went meanwhile, the general path reports that.
-    target.outlived_read().then_some(old)
 }

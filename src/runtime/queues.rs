@@ -8,6 +8,8 @@ use super::Runtime;
 use super::completions::Tracked;
 use crate::config::QUEUE_MAX;
 use crate::error::error;
+use crate::sync::biased::Biased;
+use crate::sync::epoch::QuickPin;
 use crate::sync::{Padded, lock};
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
@@ -24,7 +26,7 @@ const TRACKED: u32 = 8;
 #[derive(Default)]
 pub(super) struct Queue {
     /// The slots of untagged requests.
-    taken: AtomicU32,
+    taken: Biased,
     /// The slots that tagged requests leave for them, or 0 while the queue does not exist.
     capacity: AtomicU32,
     attention: AtomicU32,
@@ -33,24 +35,30 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// Takes slots, unless there are too few.
     #[inline(always)]
-    pub fn reserve(&self, slots: u32) -> bool {
+    fn take(&self, slots: u32) -> impl Fn(u32) -> Option<u32> {
         let capacity = self.capacity.load(Relaxed);
-        let take = |taken: u32| Some(taken + slots).filter(|taken| *taken <= capacity);
-        self.taken.fetch_update(Relaxed, Relaxed, take).is_ok()
+        move |taken| Some(taken + slots).filter(|taken| *taken <= capacity)
     }
 
-    /// The whole of a wait, unless it gives false.
+    /// Takes slots, unless there are too few.
+    #[inline]
+    pub fn reserve(&self, slots: u32) -> bool {
+        self.taken.update(self.take(slots)).is_some()
+    }
+
+    /// After false, `reserve` may still succeed.
     #[inline(always)]
-    pub fn try_wait(&self) -> bool {
-        let plain = self.attention.load(Relaxed) == 0;
-        if plain {
-            // This may forget the slot of a post that has not returned yet, which then counts as
-            // having come before the wait.
-            self.taken.store(0, Relaxed);
-        }
-        plain
+    pub fn reserve_quickly(&self, pin: &QuickPin, slots: u32) -> bool {
+        self.taken.update_quickly(pin, self.take(slots))
+    }
+
+    /// The whole of a wait, unless it gives false. It may free the slot of a post that has not
+    /// returned yet, which then counts as having come before the wait.
+    #[inline(always)]
+    pub fn wait_quickly(&self, pin: &QuickPin) -> bool {
+        self.attention.load(Relaxed) == 0
+            && (self.untagged() == 0 || self.taken.update_quickly(pin, |_| Some(0)))
     }
 
     /// Makes the next wait fail.
@@ -85,8 +93,9 @@ impl Queue {
         }
     }
 
+    #[inline(always)]
     pub fn untagged(&self) -> u32 {
-        self.taken.load(Relaxed)
+        self.taken.get()
     }
 
     pub fn has_room(&self) -> bool {
@@ -95,8 +104,12 @@ impl Queue {
 
     /// Frees up to `slots` slots of untagged requests, and says how many.
     pub fn release(&self, slots: u32) -> u32 {
+        // A thread that only finds the queue empty does not take it from the one that posts.
+        if slots == 0 || self.untagged() == 0 {
+            return 0;
+        }
         let free = |taken: u32| Some(taken.saturating_sub(slots));
-        self.taken.fetch_update(Relaxed, Relaxed, free).map_or(0, |taken| taken.min(slots))
+        self.taken.update(free).map_or(0, |taken| taken.min(slots))
     }
 
     /// Takes a slot for a tagged request, unless there is none.
@@ -124,7 +137,6 @@ impl Queue {
     }
 
     fn open(&self, capacity: u32) {
-        self.taken.store(0, Relaxed);
         self.capacity.store(capacity, Relaxed);
         self.attention.store(0, Release);
     }
@@ -152,7 +164,7 @@ impl Queues {
         queues
     }
 
-    /// A queue that may not exist; then it has no slots and `try_wait` gives false.
+    /// A queue that may not exist; then it has no slots and `wait_quickly` gives false.
     #[inline(always)]
     pub fn get(&self, id: u8) -> Option<&Queue> {
         self.all.get(usize::from(id)).map(|queue| &queue.0)
@@ -209,7 +221,7 @@ impl Runtime {
         let tagged = tracked.tagged.drain(..).count() as u32;
         queue.release_tagged(&mut tracked, tagged);
         tracked.forget_untagged();
-        queue.taken.store(0, Relaxed);
+        queue.release(u32::MAX);
         self.bell(Topic::Progress).ring();
         Ok(())
     }

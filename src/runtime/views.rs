@@ -15,7 +15,9 @@ use crate::{Error, ErrorKind, Rank, Result};
 const IDS: usize = 256;
 
 pub(super) struct Views {
-    /// By segment id, then rank.
+    /// This rank's, by segment id.
+    own: [Published<View>; IDS],
+    /// All, by segment id, then rank.
     table: Box<[Published<View>]>,
     ranks: usize,
     own_rank: Rank,
@@ -31,6 +33,7 @@ impl Views {
     pub fn new(identity: Identity, kernel_copies: bool) -> Self {
         let ranks = usize::from(identity.size);
         Self {
+            own: [const { Published::empty() }; IDS],
             table: Published::table(IDS * ranks),
             ranks,
             own_rank: identity.rank,
@@ -55,12 +58,14 @@ impl Views {
 
     #[inline(always)]
     pub fn own<'a>(&'a self, pin: &'a Pin, id: u8) -> Option<&'a View> {
-        self.get(pin, id, self.own_rank)
+        self.own[usize::from(id)].get(pin)
     }
 
     pub fn set_own(&self, id: u8, view: Option<View>) {
         self.known[usize::from(id)].store(true, Relaxed);
-        self.cell(id, self.own_rank).expect("a rank of the job").set(view);
+        let view = view.map(Arc::new);
+        self.cell(id, self.own_rank).expect("a rank of the job").set(view.clone());
+        self.own[usize::from(id)].set(view);
     }
 
     /// Takes a peer's registration, unless a later one has overtaken it.
@@ -71,7 +76,7 @@ impl Views {
         let _turn = lock(&self.changing);
         if cell.get(pin).is_none_or(|old| old.descriptor.key.serial < descriptor.key.serial) {
             self.known[usize::from(descriptor.id)].store(true, Relaxed);
-            cell.set(Some(View::unmapped(descriptor)));
+            cell.set(Some(View::unmapped(descriptor).into()));
         }
     }
 }
@@ -223,7 +228,7 @@ impl Runtime {
         let _turn = lock(&self.views.changing);
         let cell = self.views.cell(id, rank).expect("a rank of the job");
         if let Some(view) = cell.get(pin).filter(|view| view.near().is_none()) {
-            cell.set(Some(View::attach(&self.node, member, view.descriptor)?));
+            cell.set(Some(View::attach(&self.node, member, view.descriptor)?.into()));
         }
         Ok(cell.get(pin))
     }

@@ -102,6 +102,12 @@ impl Runtime {
         }
     }
 
+    /// How long a quick call may spin for something that could also come from another node.
+    #[inline(always)]
+    pub(super) fn spins_without_network(&self) -> u32 {
+        if self.crowded || self.node.size < usize::from(self.identity.size) { 0 } else { SPINS }
+    }
+
     /// Called when a program's poll has found nothing. What it waits for may need this core.
     #[inline]
     pub(super) fn polled_in_vain(&self) {

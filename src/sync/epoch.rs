@@ -16,19 +16,26 @@ use std::sync::{Arc, Mutex};
 use once_cell::sync::Lazy;
 use rustix::thread::{MembarrierCommand, membarrier};
 
-use super::lock;
+use super::{lock, thread_word};
 
-static EPOCH: AtomicU64 = AtomicU64::new(1);
+/// Always even.
+static EPOCH: AtomicU64 = AtomicU64::new(2);
 static REGISTRY: Mutex<Registry> =
     Mutex::new(Registry { readers: Vec::new(), spare: Vec::new(), garbage: Vec::new() });
 static HAS_MEMBARRIER: Lazy<bool> =
     Lazy::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
 
-// Neither has a destructor, so both work in exit handlers.
-thread_local! {
-    static READER: Cell<Option<&'static Reader>> = const { Cell::new(None) };
-    /// The same record, but only where readers need no fence.
-    static UNFENCED: Cell<Option<&'static Reader>> = const { Cell::new(None) };
+/// Set in the record while a pin is not a quick one.
+const SLOW: u64 = 1;
+
+// It has no destructor, so it works in exit handlers.
+thread_local!(static READER: Cell<Option<&'static Reader>> = const { Cell::new(None) });
+
+/// This thread's record, but only where readers need no fence.
+#[inline(always)]
+fn unfenced() -> Option<&'static Reader> {
+    // SAFETY: `register` stores only records, which are never freed.
+    unsafe { thread_word::get().cast::<Reader>().as_ref() }
 }
 
 /// The epochs in which a thread took its outermost [`Pin`] and [`Stay`], or 0.
@@ -60,7 +67,7 @@ pub fn prepare() {
 #[cold]
 fn register() -> &'static Reader {
     extern "C" fn release(_: *mut c_void) {
-        UNFENCED.set(None);
+        thread_word::set(ptr::null());
         lock(&REGISTRY).spare.extend(READER.take());
     }
     static KEY: Lazy<Option<libc::pthread_key_t>> = Lazy::new(|| {
@@ -80,7 +87,9 @@ fn register() -> &'static Reader {
         unsafe { libc::pthread_setspecific(key, ptr::from_ref(reader).cast()) };
     }
     READER.set(Some(reader));
-    UNFENCED.set(HAS_MEMBARRIER.then_some(reader));
+    if *HAS_MEMBARRIER {
+        thread_word::set(ptr::from_ref(reader).cast());
+    }
     reader
 }
 
@@ -93,24 +102,24 @@ struct Hold {
 
 impl Hold {
     #[inline(always)]
-    fn new(word: &'static AtomicU64, before: u64) -> Self {
+    fn new(word: &'static AtomicU64, before: u64, flag: u64) -> Self {
         if before == 0 {
             // Acquire pairs with `retire`: a reader of a later epoch sees the replacement.
-            word.store(EPOCH.load(Acquire), Relaxed);
+            word.store(EPOCH.load(Acquire) | flag, Relaxed);
         }
-        // Pairs with the `membarrier` in `collect`.
+        // Pairs with the `membarrier` in `barrier`.
         compiler_fence(SeqCst);
         Self { word, before, _this_thread_only: PhantomData }
     }
 
     #[inline(always)]
     fn nested(word: impl Fn(&'static Reader) -> &'static AtomicU64) -> Self {
-        let take = |reader| Self::new(word(reader), word(reader).load(Relaxed));
-        match UNFENCED.get() {
+        let take = |reader| Self::new(word(reader), word(reader).load(Relaxed), SLOW);
+        match unfenced() {
             Some(reader) => take(reader),
             None => {
                 let hold = take(READER.get().unwrap_or_else(register));
-                // Pairs with the fence in `collect`.
+                // Pairs with the fence in `barrier`.
                 fence(SeqCst);
                 hold
             }
@@ -128,22 +137,77 @@ impl Drop for Hold {
 
 /// Keeps everything that this thread loads alive. It is not held while waiting for another rank,
 /// since it holds up all freeing.
-pub struct Pin(#[allow(dead_code)] Hold);
+pub struct Pin(Hold);
 
 impl Pin {
     #[inline]
     pub fn new() -> Self {
         Self(Hold::nested(|reader| &reader.pinned))
     }
+}
 
-    /// The quickest pin, or `None` if this thread needs [`Pin::new`].
+/// The cheapest pin. Its holder takes no lock and waits for nothing.
+pub struct QuickPin(Pin);
+
+impl QuickPin {
+    /// `None` if this thread needs [`Pin::new`].
     ///
     /// # Safety
     /// The thread must hold no other pin.
     #[inline(always)]
-    pub unsafe fn outermost() -> Option<Self> {
-        Some(Self(Hold::new(&UNFENCED.get()?.pinned, 0)))
+    pub unsafe fn new() -> Option<Self> {
+        Some(Self(Pin(Hold::new(&unfenced()?.pinned, 0, 0))))
     }
+
+    /// The same as [`this_thread`].
+    #[inline(always)]
+    pub fn thread(&self) -> usize {
+        ptr::from_ref(self.0.0.word).addr()
+    }
+}
+
+impl std::ops::Deref for QuickPin {
+    type Target = Pin;
+    #[inline(always)]
+    fn deref(&self) -> &Pin {
+        &self.0
+    }
+}
+
+/// An address that no other living thread has.
+#[inline]
+pub fn this_thread() -> usize {
+    let reader = unfenced().or_else(|| READER.get()).unwrap_or_else(register);
+    ptr::from_ref(&reader.pinned).addr()
+}
+
+/// Returns once the other threads' quick pins from before the call have ended. Later ones see what
+/// the caller has stored.
+pub fn outwait_quick_pins() {
+    // Pairs with the Acquire load in `Hold::new`.
+    let epoch = EPOCH.fetch_add(2, Release);
+    let (own, readers) = (this_thread(), lock(&REGISTRY).readers.clone());
+    // If a filter has forbidden the call since init, a pause lets earlier stores drain instead.
+    if !barrier() {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    for word in readers
+        .iter()
+        .map(|reader| &reader.pinned)
+        .filter(|word| ptr::from_ref(*word).addr() != own)
+    {
+        // Pairs with the Release store that ends a hold.
+        let is_older = |pin: u64| pin != 0 && pin & SLOW == 0 && pin <= epoch;
+        while is_older(word.load(Acquire)) {
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// After true, a reader's record is visible here, or the reader sees this thread's earlier stores.
+fn barrier() -> bool {
+    fence(SeqCst);
+    !*HAS_MEMBARRIER || membarrier(MembarrierCommand::PrivateExpedited).is_ok()
 }
 
 /// Keeps only what a [`Root`] holds alive, and may last for ever.
@@ -185,8 +249,8 @@ impl<T: Send + Sync + 'static> Published<T> {
     }
 
     /// The old value is freed by a later [`collect`].
-    pub fn set(&self, value: Option<T>) {
-        self.swap(value.map(Arc::new), false);
+    pub fn set(&self, value: Option<Arc<T>>) {
+        self.swap(value, false);
     }
 
     fn swap(&self, value: Option<Arc<T>>, outlives_stays: bool) -> Option<Arc<T>> {
@@ -197,7 +261,7 @@ impl<T: Send + Sync + 'static> Published<T> {
         let old = (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })?;
         let _value = Box::new(Arc::clone(&old));
         // Pairs with the Acquire load in `Hold::new`.
-        let epoch = EPOCH.fetch_add(1, Release);
+        let epoch = EPOCH.fetch_add(2, Release) | SLOW;
         lock(&REGISTRY).garbage.push(Garbage { epoch, outlives_stays, _value });
         Some(old)
     }
@@ -255,9 +319,7 @@ pub fn collect() -> bool {
     if registry.garbage.is_empty() {
         return true;
     }
-    // Afterwards a reader's record is visible here, or the reader sees the replacement.
-    fence(SeqCst);
-    if *HAS_MEMBARRIER && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
+    if !barrier() {
         return false;
     }
     let oldest = |word: fn(&Reader) -> &AtomicU64| {
@@ -290,7 +352,7 @@ mod tests {
         cell.set(None);
         drop(Pin::new());
         assert!(!collect());
-        assert_eq!((**seen, Arc::strong_count(&value)), (7, 2));
+        assert_eq!((*seen, Arc::strong_count(&value)), (7, 2));
         drop(pin);
         while Arc::strong_count(&value) > 1 {
             collect();

@@ -1,7 +1,9 @@
 //! The synchronisation that the transports and the core are built from.
 
 pub mod bell;
+pub mod biased;
 pub mod epoch;
+mod thread_word;
 
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};

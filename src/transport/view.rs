@@ -1,8 +1,8 @@
 //! What this rank knows of one segment of one rank, and the way to its bytes.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Arc, LazyLock};
 
 use super::cells::Cells;
 use super::copy::copy;
@@ -12,6 +12,7 @@ use super::shm::home::{Home, State};
 use super::shm::node::{Life, Node};
 use crate::Result;
 use crate::error::error;
+use crate::sync::bell::Bell;
 
 /// The way to a segment.
 pub enum Route {
@@ -100,7 +101,7 @@ impl Bytes<'_> {
 #[repr(C)]
 pub struct View {
     /// Points into `route` and `_node`.
-    near: Option<Near<'static>>,
+    near: Near<'static>,
     pub descriptor: Descriptor,
     pub route: Route,
     _node: Option<Arc<Node>>,
@@ -108,7 +109,16 @@ pub struct View {
 
 impl View {
     pub fn unmapped(descriptor: Descriptor) -> Self {
-        Self { near: None, descriptor, route: Route::Unmapped, _node: None }
+        static NOBODY: LazyLock<(Bell, Life)> = LazyLock::new(Default::default);
+        let cells = Cells { cells: &[], summary: &[], bell: &NOBODY.0 };
+        let near = Near {
+            bound: 0,
+            data: std::ptr::null_mut(),
+            state: State::gone(),
+            owner: &NOBODY.1,
+            cells,
+        };
+        Self { near, descriptor, route: Route::Unmapped, _node: None }
     }
 
     pub fn own(node: &Arc<Node>, descriptor: Descriptor, region: Arc<Region>) -> Self {
@@ -155,13 +165,19 @@ impl View {
         };
         // SAFETY: it points into mappings that the view keeps, and `near` lends it only for as
         // long as the view is borrowed.
-        let near = Some(unsafe { std::mem::transmute::<Near<'_>, Near<'static>>(near) });
+        let near = unsafe { std::mem::transmute::<Near<'_>, Near<'static>>(near) };
         Self { near, descriptor, route, _node: Some(Arc::clone(node)) }
     }
 
     #[inline(always)]
     pub fn near(&self) -> Option<&Near<'_>> {
-        self.near.as_ref()
+        (!matches!(self.route, Route::Unmapped)).then_some(&self.near)
+    }
+
+    /// Saves a branch: a segment that is not mapped looks like an empty, deleted one.
+    #[inline(always)]
+    pub fn near_or_nothing(&self) -> &Near<'_> {
+        &self.near
     }
 
     /// The region, if the segment is this rank's.

@@ -30,15 +30,24 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate(
     let elements =
         transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, count);
     let (rank, queue) = (rank.get(), queue.get());
-    call!(gaspi_rs_accumulate).observed(
-        |size| Event::transfer(Kind::WriteList, rank, size.copied().unwrap_or(0), queue),
-        |runtime| {
-            // SAFETY: the caller's `scale` is null or points to an element of that type.
-            let how = unsafe { describe(operation, datatype, scale) }?;
-            let transfer = in_bytes(elements, how);
-            runtime.accumulate(rank, &transfer, how, queue).map(|()| transfer.size)
-        },
-    )
+    // SAFETY: the caller's `scale` is null or points to an element of that type.
+    let how = unsafe { describe(operation, datatype, scale) };
+    if !observe::is_on()
+        && let Ok(how) = how
+        && fast::accumulate(rank, &in_bytes(elements, how), how, queue)
+    {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_rs_accumulate).observed(
+            |size| Event::transfer(Kind::WriteList, rank, size.copied().unwrap_or(0), queue),
+            |runtime| {
+                let how = how?;
+                let transfer = in_bytes(elements, how);
+                runtime.accumulate(rank, &transfer, how, queue).map(|()| transfer.size)
+            },
+        )
+    })
 }
 
 /// Posts num accumulates, all of them or none. Each array has num elements.

@@ -21,10 +21,15 @@ pub extern "C" fn pgaspi_write_list(
 ) -> gaspi_return_t {
     let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
     let (rank, queue) = (rank.get(), queue.get());
-    call!(gaspi_write_list).observed(
-        |posted| list.event(Kind::WriteList, rank, queue, posted.is_some()),
-        |runtime| runtime.write_list(rank, list.transfers(runtime, queue)?, None, queue),
-    )
+    if !observe::is_on() && list.write_quickly(rank, None, queue) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_write_list).observed(
+            |posted| list.event(Kind::WriteList, rank, queue, posted.is_some()),
+            |runtime| runtime.write_list(rank, list.transfers(runtime, queue)?, None, queue),
+        )
+    })
 }
 
 /// Posts num reads, all of them or none.
@@ -74,15 +79,21 @@ pub extern "C" fn pgaspi_write_list_notify(
     let (rank, queue) = (rank.get(), queue.get());
     let (segment, id) = (segment_id_notification.get(), notification_id.wide());
     let notification = Some(Notification { segment, id, value: notification_value });
-    call!(gaspi_write_list_notify).observed(
-        |posted| {
-            list.event(Kind::WriteList, rank, queue, posted.is_some()).detail("notification", id)
-        },
-        |runtime| {
-            ensure!(notification_value != 0, NotificationValue, "the notification value is 0");
-            runtime.write_list(rank, list.transfers(runtime, queue)?, notification, queue)
-        },
-    )
+    if !observe::is_on() && list.write_quickly(rank, notification, queue) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_write_list_notify).observed(
+            |posted| {
+                list.event(Kind::WriteList, rank, queue, posted.is_some())
+                    .detail("notification", id)
+            },
+            |runtime| {
+                ensure!(notification_value != 0, NotificationValue, "the notification value is 0");
+                runtime.write_list(rank, list.transfers(runtime, queue)?, notification, queue)
+            },
+        )
+    })
 }
 
 /// Posts num reads, then sets a notification in the local segment_id_notification to 1, also for
@@ -139,8 +150,31 @@ impl List {
             runtime.queue_size(queue)?;
             return Err(error);
         }
-        // SAFETY: no array is null unless `num` is 0, and the caller gave each `num` elements.
-        Ok((0..self.num as usize).map(move |index| unsafe {
+        // SAFETY: `check` has refused null arrays.
+        Ok(unsafe { self.elements() })
+    }
+
+    #[inline(always)]
+    fn write_quickly(
+        self,
+        rank: gaspi_rank_t,
+        notification: Option<Notification>,
+        queue: gaspi_queue_id_t,
+    ) -> bool {
+        let ids = [self.segment_id_local, self.segment_id_remote];
+        let words = [self.offset_local, self.offset_remote, self.size];
+        // SAFETY: no array is null, and the core checks the length before it reads any.
+        !ids.iter().any(Array::is_null)
+            && !words.iter().any(Array::is_null)
+            && fast::write_list(rank, unsafe { self.elements() }, notification, queue)
+    }
+
+    /// # Safety
+    /// No array is null unless `num` is 0.
+    #[inline(always)]
+    unsafe fn elements(self) -> impl ExactSizeIterator<Item = Transfer> + Clone + use<> {
+        // SAFETY: the C caller gave each array `num` elements.
+        (0..self.num as usize).map(move |index| unsafe {
             Transfer {
                 local_segment: self.segment_id_local.get(index),
                 local_offset: self.offset_local.get(index),
@@ -148,7 +182,7 @@ impl List {
                 remote_offset: self.offset_remote.get(index),
                 size: self.size.get(index),
             }
-        }))
+        })
     }
 
     #[inline]

@@ -47,29 +47,41 @@ pub extern "C" fn pgaspi_notify_waitsome(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let (segment, begin) = (segment_id_local.get(), notification_begin.wide());
-    call!(gaspi_notify_waitsome).observed(
-        |found: Option<&Option<u32>>| {
-            let event = Event::new(Kind::WaitSome).detail("segment", segment);
-            match found {
-                Some(&Some(id)) => event.detail("notification", id),
-                _ => event.detail("begin", begin),
-            }
-        },
-        |runtime| {
-            let too_many = ABI_1_5 && num > 1 << 16;
-            if first_id.is_null() || too_many {
-                // A bad segment comes first, and an empty range checks nothing else.
-                runtime.notify_waitsome(segment, 0, 0, Timeout::TEST)?;
-                first_id.check("first_id")?;
-                return Err(error!(Count, "num is {num}, but a segment has 65536 notifications"));
-            }
-            let found = runtime.notify_waitsome(segment, begin, num, timeout(timeout_ms))?;
-            if let Some(id) = found {
-                first_id.store_unless_null(id as gaspi_notification_id_t);
-            }
-            Ok(found)
-        },
-    )
+    if !observe::is_on()
+        && !first_id.is_null()
+        && let Some(id) = fast::notify_waitsome(segment, begin, num, timeout_ms == 0)
+    {
+        first_id.store_unless_null(id as gaspi_notification_id_t);
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_notify_waitsome).observed(
+            |found: Option<&Option<u32>>| {
+                let event = Event::new(Kind::WaitSome).detail("segment", segment);
+                match found {
+                    Some(&Some(id)) => event.detail("notification", id),
+                    _ => event.detail("begin", begin),
+                }
+            },
+            |runtime| {
+                let too_many = ABI_1_5 && num > 1 << 16;
+                if first_id.is_null() || too_many {
+                    // A bad segment comes first, and an empty range checks nothing else.
+                    runtime.notify_waitsome(segment, 0, 0, Timeout::TEST)?;
+                    first_id.check("first_id")?;
+                    return Err(error!(
+                        Count,
+                        "num is {num}, but a segment has 65536 notifications"
+                    ));
+                }
+                let found = runtime.notify_waitsome(segment, begin, num, timeout(timeout_ms))?;
+                if let Some(id) = found {
+                    first_id.store_unless_null(id as gaspi_notification_id_t);
+                }
+                Ok(found)
+            },
+        )
+    })
 }
 
 /// Clears a local notification and stores its old value, which is 0 if it was unset. Of several

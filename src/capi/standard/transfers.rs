@@ -111,10 +111,15 @@ pub extern "C" fn pgaspi_read_notify(
 ) -> gaspi_return_t {
     let transfer = transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, size);
     let (rank, queue, id) = (rank.get(), queue.get(), notification_id.wide());
-    call!(gaspi_read_notify).observed(
-        |_| Event::transfer(Kind::ReadNotify, rank, size, queue).detail("notification", id),
-        |runtime| runtime.read_notify(rank, &transfer, id, queue),
-    )
+    if !observe::is_on() && fast::read_notify(rank, &transfer, id, queue) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_read_notify).observed(
+            |_| Event::transfer(Kind::ReadNotify, rank, size, queue).detail("notification", id),
+            |runtime| runtime.read_notify(rank, &transfer, id, queue),
+        )
+    })
 }
 
 #[inline(always)]

@@ -108,6 +108,11 @@ impl Drop for Home {
 pub struct State<'a>(&'a AtomicU32);
 
 impl State<'_> {
+    pub fn gone() -> Self {
+        static GONE: AtomicU32 = AtomicU32::new(FREED);
+        State(&GONE)
+    }
+
     #[inline(always)]
     pub fn is_live(self) -> bool {
         // Pairs with the store in `mark_deleted`.

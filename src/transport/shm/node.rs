@@ -39,6 +39,7 @@ pub enum Topic {
 }
 
 /// The id of a rank's service thread, until the rank leaves or dies.
+#[derive(Default)]
 #[repr(transparent)]
 pub struct Life(AtomicU32);
 

@@ -20,7 +20,33 @@ const SPINS: u32 = 200;
 #[repr(C)]
 pub struct Stripes([Padded<AtomicU32>; STRIPES]);
 
+/// A lock that is held.
+pub struct Held<'a>(&'a AtomicU32);
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Pairs with the Acquire of the next holder.
+        self.0.store(0, Release);
+    }
+}
+
 impl Stripes {
+    #[inline(always)]
+    fn lock_of(&self, address: u64) -> &AtomicU32 {
+        &self.0[(address / STRIPE_BYTES) as usize % STRIPES]
+    }
+
+    /// The lock for `length` bytes at the owner's `address`, if there is only one and it is free.
+    #[inline(always)]
+    pub fn try_lock(&self, node: &Node, address: u64, length: u64) -> Option<Held<'_>> {
+        let lock = self.lock_of(address);
+        let is_one = address % STRIPE_BYTES + length <= STRIPE_BYTES;
+        // Acquire pairs with the last holder's Release.
+        (is_one && lock.compare_exchange(0, node.me as u32 + 1, Acquire, Relaxed).is_ok())
+            .then(|| Held(lock))
+    }
+
     /// Combines `length` bytes of `source` into `target`, which its owner has at `address`.
     ///
     /// # Safety
@@ -41,32 +67,29 @@ impl Stripes {
             let rest = (STRIPE_BYTES - at % STRIPE_BYTES) as usize;
             let element = combine.datatype.size();
             let part = ((rest + element - 1) & !(element - 1)).min(length - done);
-            let lock = &self.0[(at / STRIPE_BYTES) as usize % STRIPES];
-            let holder = node.me as u32 + 1;
-            // Acquire pairs with the Release below.
-            if lock.compare_exchange(0, holder, Acquire, Relaxed).is_err() {
-                contend(node, lock, holder);
-            }
+            let _held =
+                self.try_lock(node, at, 0).unwrap_or_else(|| contend(node, self.lock_of(at)));
             let out = target.wrapping_add(done);
             // SAFETY: the caller vouches for both ranges, and this part lies in them.
             unsafe { combine.run(out, out, source.add(done), part) };
-            lock.store(0, Release);
             done += part;
         }
     }
 }
 
 #[cold]
-fn contend(node: &Node, lock: &AtomicU32, me: u32) {
-    for attempt in 0u32.. {
+fn contend<'a>(node: &Node, lock: &'a AtomicU32) -> Held<'a> {
+    let (me, mut attempts) = (node.me as u32 + 1, 0u32);
+    loop {
         let holder = lock.load(Relaxed);
         let member = node.members().get((holder as usize).wrapping_sub(1));
         let free = member.is_none_or(|member| member.life.presence() != Presence::Present);
         // Acquire pairs with the holder's Release.
         if free && lock.compare_exchange(holder, me, Acquire, Relaxed).is_ok() {
-            return;
+            return Held(lock);
         }
-        match attempt {
+        attempts = attempts.saturating_add(1);
+        match attempts {
             ..SPINS => std::hint::spin_loop(),
             SPINS..10_000 => std::thread::yield_now(),
             // The holder is stopped.

@@ -1,0 +1,86 @@
+//! A counter that costs no locked instruction while only one thread uses it.
+//!
+//! The first thread owns it, and changes it with plain stores under a quick pin. A second thread
+//! ends that for good: it marks the counter, and waits until the owner has left its pin.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+
+use super::epoch::{self, QuickPin};
+
+// Other values name the owner.
+const UNUSED: usize = 0;
+const CHANGING: usize = 1;
+const SHARED: usize = 2;
+
+/// The count itself orders nothing.
+#[derive(Default)]
+pub struct Biased {
+    count: AtomicU32,
+    owner: AtomicUsize,
+}
+
+impl Biased {
+    #[inline]
+    pub fn get(&self) -> u32 {
+        self.count.load(Relaxed)
+    }
+
+    /// Stores what `change` gives. False if that is `None`, or if this needs [`Biased::update`].
+    #[inline(always)]
+    pub fn update_quickly(&self, pin: &QuickPin, change: impl Fn(u32) -> Option<u32>) -> bool {
+        // Acquire pairs with the Release store in `share`.
+        match self.owner.load(Acquire) {
+            owner if owner == pin.thread() => {
+                change(self.get()).map(|new| self.count.store(new, Relaxed)).is_some()
+            }
+            SHARED => self.count.fetch_update(Relaxed, Relaxed, change).is_ok(),
+            _ => false,
+        }
+    }
+
+    /// Stores what `change` gives, and gives the old count, unless that is `None`.
+    #[inline]
+    pub fn update(&self, change: impl Fn(u32) -> Option<u32>) -> Option<u32> {
+        let (owner, thread) = (self.owner.load(Acquire), epoch::this_thread());
+        if owner != thread && owner != SHARED {
+            self.share(thread);
+        }
+        self.count.fetch_update(Relaxed, Relaxed, change).ok()
+    }
+
+    #[cold]
+    fn share(&self, thread: usize) {
+        if self.owner.compare_exchange(UNUSED, thread, Relaxed, Relaxed).is_err() {
+            self.owner.store(CHANGING, Relaxed);
+            epoch::outwait_quick_pins();
+            // Passes on what the wait has acquired: the owner's last plain store.
+            self.owner.store(SHARED, Release);
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_update_is_lost_when_a_second_thread_comes() {
+        let add = |counter: &Biased| {
+            // SAFETY: this thread holds no pin.
+            let pin = unsafe { QuickPin::new() };
+            if !pin.is_some_and(|pin| counter.update_quickly(&pin, |count| Some(count + 1))) {
+                counter.update(|count| Some(count + 1));
+            }
+        };
+        for _ in 0..50 {
+            let counter = Biased::default();
+            std::thread::scope(|scope| {
+                for _ in 0..3 {
+                    scope.spawn(|| (0..20_000).for_each(|_| add(&counter)));
+                }
+            });
+            assert_eq!(counter.get(), 60_000);
+        }
+    }
+}

@@ -158,11 +158,12 @@ in_layouts!(blocked_calls_end_however_a_rank_goes);
 fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
     let seed = variable("CHAOS_SEED").unwrap_or(0);
     let stops = variable("CHAOS_RUNS").unwrap_or(10);
-    // Rank 2 is the first of its host. Its last stop outlasts the link timeout.
-    for (sleeper, last_stop) in [("1", "0"), ("2", "2500")] {
-        let job = site.job(4, program("stopped")).env("GASPI_RS_LINK_TIMEOUT", "2");
-        let output =
-            leaves_nothing(job.args([&seed.to_string(), sleeper, &stops.to_string(), last_stop]));
+    // In the first run no timeout ends a wait for the stopped rank. In the second it is the first
+    // rank of its host, and its last stop outlasts the link timeout.
+    for (sleeper, last_stop, link_timeout) in [("1", "0", "600"), ("2", "2500", "2")] {
+        let job = site.job(4, program("stopped")).env("GASPI_RS_LINK_TIMEOUT", link_timeout);
+        let job = job.args([&seed.to_string(), sleeper, &stops.to_string(), last_stop]);
+        let output = leaves_nothing(job.watchdog(Duration::from_secs(120 + stops)));
         assert_all(&output.assert_success(), "finished", 0..4);
     }
 }

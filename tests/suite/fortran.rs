@@ -87,6 +87,10 @@ impl Modules {
         let declarations = self.text.lines().filter_map(|line| line.split_once(" :: "));
         for (name, value) in declarations.filter_map(|(_, it)| it.split_once(" = ")) {
             match value.strip_prefix("c_") {
+                // A macro in C, and so without the type that makes it -1.
+                None if name == "GASPI_RS_ANY_RANK" => {
+                    checks.push(format!("CONSTANT({name}, gaspi_rank_t({value}))"));
+                }
                 None => checks.push(format!("CONSTANT({name}, {value})")),
                 Some(_) if ["gaspi_timeout_t", "gaspi_alloc_t"].contains(&name) => {}
                 Some(_) if name == "gaspi_notification_id_t" && abi == "1.5" => {}
@@ -109,14 +113,9 @@ fn check_against_headers(prefix: Prefix, abi: &str) {
         }
     }
     folder.write("prototypes.inc", prototypes);
-
-    let has_extensions = prefix.include().join("GASPI_Rs.h").exists();
-    let in_headers = |text: &str| has_extensions || !EXTENSIONS.iter().any(|it| text.contains(it));
-    let checks = modules.checks(abi).into_iter().filter(|check| in_headers(check));
-    folder.write("checks.inc", checks.collect::<Vec<_>>().join("\n"));
+    folder.write("checks.inc", modules.checks(abi).join("\n"));
     let headers = ["GPI2_VERSION.h", "GASPI_Ext.h", "GASPI_Lowlevel.h", "GASPI_Rs.h"];
-    let headers = headers.into_iter().filter(|name| in_headers(name));
-    folder.write("headers.h", String::from_iter(headers.map(|it| format!("#include <{it}>\n"))));
+    folder.write("headers.h", headers.map(|it| format!("#include <{it}>\n")).concat());
 
     let gxx = || Run::new("g++").args(["-I.", "-I"]).arg(prefix.include()).dir(folder.path());
     let check = gxx().args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-fsyntax-only"]);
@@ -127,28 +126,12 @@ fn check_against_headers(prefix: Prefix, abi: &str) {
     let bound = functions(&modules.in_c);
     for (name, arguments) in functions(&declared) {
         // The modules are the same for both ABIs, and only 1.6 has these.
-        if !["gaspi_delay", "gaspi_notifications_space_size"].contains(&name) {
+        let only_1_6 = ["gaspi_delay", "gaspi_notifications_space_size"].contains(&name);
+        if !only_1_6 && !name.starts_with("pgaspi_") {
             assert_eq!(bound.get(name), Some(&arguments), "the interface of {name}");
         }
     }
 }
-
-/// Parts of the names that belong to `GASPI_Rs.h` and `GASPI_Lowlevel.h`. They are checked in
-/// every prefix that has those headers.
-const EXTENSIONS: [&str; 12] = [
-    "GASPI_Rs",
-    "GASPI_Lowlevel",
-    "gaspi_rs_",
-    "GASPI_RS_",
-    "gaspi_operation_",
-    "gaspi_request_",
-    "gaspi_status_",
-    "gaspi_tag_",
-    "GASPI_TAG_",
-    "OP_WRITE",
-    "OP_READ",
-    "OP_NOTIFY",
-];
 
 #[test]
 fn every_interface_fits_the_1_6_headers() {

@@ -14,10 +14,13 @@ use crate::error::{ensure, error};
 use crate::sync::{Padded, lock};
 use crate::timeout::Deadline;
 use crate::transport::shm::desk::Desk;
+use crate::transport::shm::node::Topic;
+use crate::wire::Wire;
 use crate::{Error, Rank, Result, Timeout};
 
 const GROUP_ALL: u8 = 0;
 const IDS: usize = 256;
+const WITHDRAWAL_PATIENCE: Timeout = Timeout::from_millis(2000);
 const COMMIT: Call = Call { name: "group_commit", rule: Rule::Meet, subject: 0 };
 
 pub(super) struct Groups {
@@ -199,9 +202,7 @@ impl Runtime {
             let others = LaneId::ALL.into_iter().filter(|other| *other != LaneId::Setup);
             let others: Vec<_> = others.filter_map(|other| lanes.lock(other).take()).collect();
             if others.is_empty() {
-                let letter =
-                    Letter::Withdrawn { members: hash(&team.members), attempt: team.attempt };
-                self.tell_team(&team, &letter, &[]);
+                self.withdraw_commit(&team);
                 drop(self.close_lane(lane));
             } else {
                 self.bequeath(team.key);
@@ -215,6 +216,27 @@ impl Runtime {
             self.free_deleted_groups();
         }
         lanes.closing.fetch_sub(1, Relaxed);
+    }
+
+    /// Waits a little for members on other nodes to hear of it. One that the program tells to commit
+    /// afterwards, say through MPI, would otherwise still count the withdrawn contribution.
+    fn withdraw_commit(&self, team: &Team) {
+        let letter = Letter::Withdrawn { members: hash(&team.members), attempt: team.attempt };
+        let mut tickets = Vec::new();
+        for &rank in team.members.iter().filter(|rank| self.is_present(**rank)) {
+            match self.map.member(rank) {
+                None => tickets.push(self.fabric().send_confirmed(rank, &[&letter.to_bytes()])),
+                Some(_) if rank != self.identity.rank => self.tell(rank, &letter, &[]),
+                Some(_) => {}
+            }
+        }
+        // A member that is stopped hears of it later.
+        let deadline = Deadline::new(WITHDRAWAL_PATIENCE);
+        let _ = self.wait_for(self.bell(Topic::Progress), &deadline, |look| {
+            look.describe(|| "group_delete: withdrawing an unfinished commit".into());
+            tickets.retain(|ticket| self.fabric().outcome(*ticket).is_none());
+            Ok(tickets.is_empty().then_some(()))
+        });
     }
 
     pub(super) fn free_deleted_groups(&self) {

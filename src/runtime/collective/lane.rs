@@ -250,7 +250,11 @@ impl Lane {
             self.desk.announce(self.number, self.sum.bytes())?;
             self.desk.bell(&runtime.node).ring();
         }
-        runtime.ledger.conclude(self.round(), self.team.everyone(), self.sum.bytes());
+        let (round, span) = (self.round(), self.team.everyone());
+        if runtime.ledger.conclude(round, span, self.sum.bytes()) && self.team.is_leader() {
+            // Others miss that member's steps, and this rank may have left by the time they ask.
+            runtime.tell_team(&self.team, &Letter::Piece { round, span }, self.sum.bytes());
+        }
         Ok(Stage::Done)
     }
 

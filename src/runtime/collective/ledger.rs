@@ -89,11 +89,13 @@ impl Ledger {
     }
 
     /// Keeps only the result. Everyone has contributed to this round, so nobody needs an older one.
-    pub(super) fn conclude(&self, round: Round, everyone: Span, result: &[u8]) {
+    /// True if a member had abandoned the round.
+    pub(super) fn conclude(&self, round: Round, everyone: Span, result: &[u8]) -> bool {
         let mut entries = lock(&self.entries);
         remove_before(&mut entries, round);
         entries
-            .insert(round, Entry { pieces: vec![(everyone, result.into())], ..Entry::default() });
+            .insert(round, Entry { pieces: vec![(everyone, result.into())], ..Entry::default() })
+            .is_some_and(|entry| entry.abandoned)
     }
 
     /// Takes the rounds whose steps this rank still owes, of one group or of all.

@@ -10,7 +10,7 @@
 #define CHECK_TYPE(type, code)                                                                     \
     for (int run = 0; run < 6; run++) {                                                            \
         enum { N = 75 };                                                                           \
-        type *data = pointer_of(0), scale = run % 2 ? (type)-3 : 1;                                \
+        type *data = pointer_of(0), scale = run % 2 ? (type) - 3 : 1;                              \
         for (int i = 0; i < N; i++) data[i] = (type)(i * 7 % 23 - 9 + me), data[N + i] = 5;        \
         data[2 * N] = 77;                                                                          \
         meet();                                                                                    \

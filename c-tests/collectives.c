@@ -134,3 +134,16 @@ CASE(errors_in_order, 1, 0) {
     EQUAL(sum(1, ALL), ranks);
     OK(gaspi_allreduce_user(buffer, buffer, 1, 2040, add_longs, NULL, ALL, BLOCK));
 }
+
+CASE(one_kind_of_reduction_does_not_resume_the_other, 2, 0) {
+    long in = 1, out = 0;
+    gaspi_group_t group = commit_group(0, ranks, 1);
+    if (me == 0) {
+        TIMES_OUT(try_sum(&in, &out, group, TEST));
+        GIVES(GASPI_ERR_ACTIVE_COLL,
+              gaspi_allreduce_user(&in, &out, 1, 8, add_longs, NULL, group, TEST));
+    }
+    meet();
+    OK(try_sum(&in, &out, group, BLOCK));
+    EQUAL(out, ranks);
+}

@@ -46,7 +46,8 @@ CASE(a_deleted_segment_gives_its_memory_back, 1, MEASURED) {
     exchange(0, 32 * MIB);
     OK(gaspi_segment_delete(0));
     meet();
-    AT_MOST(footprint().memory_kib + proportional_kib() - before, 8 * 1024);
+    /* Peers on other nodes must first give up their access, which they do unasked. */
+    UNTIL(footprint().memory_kib + proportional_kib() - before < 8 * 1024);
 }
 
 static void wait_in(int call) {

@@ -263,3 +263,33 @@ CASE(a_stopped_rank_is_not_dead, 2, OWN_JOB) {
     if (me == last) take(0, 1);
     check_all_healthy();
 }
+
+CASE(term_does_not_wait_for_a_stopped_rank, 2, OWN_JOB) {
+    start();
+    create(0, 64);
+    exchange(0, 8);
+    meet();
+    if (me == last) {
+        raise(SIGSTOP);
+        for (int peer = 0; peer < last; peer++) take(0, 1 + peer);
+        check_all_healthy();
+        return;
+    }
+    UNTIL(is_stopped(pid_of(last)));
+    OK(gaspi_write_notify(0, 0, last, 0, 8, 8, 1 + me, 1, 0, BLOCK));
+    OK(gaspi_proc_term(BLOCK));
+    if (++*shared_word == last) CHECK(kill(pid_of(last), SIGCONT) == 0);
+}
+
+CASE(a_contribution_counts_after_an_exit, 2, DEATHS) {
+    long one = 1;
+    start();
+    if (me == 0) TIMES_OUT(gaspi_barrier(ALL, TEST));
+    if (me == 0)
+        TIMES_OUT(gaspi_allreduce(&one, &one, 1, GASPI_OP_SUM, GASPI_TYPE_LONG, ALL, TEST));
+    lose(0, BY_EXIT);
+    GIVES(GASPI_ERROR, gaspi_proc_ping(0, BLOCK));
+    OK(gaspi_barrier(ALL, BLOCK));
+    EQUAL(sum(1, ALL), ranks);
+    GIVES(GASPI_ERROR, gaspi_barrier(ALL, BLOCK));
+}

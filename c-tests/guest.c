@@ -260,3 +260,19 @@ CASE(a_refusal_prints_one_line_once, 1, OWN_JOB) {
     CHECK(strstr(text, name) && strstr(text, "gaspi_write") && strstr(text, "12345"));
     CHECK(strchr(text, '\n') == text + strlen(text) - 1);
 }
+
+/* The signal comes at whichever instruction the rank is at. */
+CASE(a_handler_terminates_a_busy_rank, 1, OWN_JOB) {
+    gaspi_notification_id_t found;
+    gaspi_atomic_value_t old;
+    start();
+    use_everything();
+    alarm_soon(terminate);
+    for (;;) {
+        gaspi_write_notify(0, 0, next, 0, MIB, 4096, 0, 1, 0, BLOCK);
+        gaspi_notify_waitsome(0, 0, 2, &found, TEST);
+        gaspi_atomic_fetch_add(0, 0, next, 1, &old, BLOCK);
+        gaspi_wait(0, BLOCK);
+        gaspi_barrier(ALL, TEST);
+    }
+}

@@ -110,8 +110,7 @@ CASE(a_blocking_submit_waits_for_a_slot, 1, 0) {
     for (gaspi_number_t i = 0; i < slots; i++) OK(submit_write(1, next, TEST));
     GIVES(GASPI_QUEUE_FULL, submit_write(1, next, BRIEF));
     GIVES(GASPI_QUEUE_FULL, gaspi_write(0, 0, next, 0, 8, 8, 0, BLOCK));
-    while (harvest(MOST) > 0) {
-    }
+    while (harvest(MOST) > 0) {}
     in_threads(2, submit_or_harvest);
     settle();
 }

@@ -279,3 +279,48 @@ CASE(the_thread_that_called_init_may_end, 1, DOWN) {
     exchange(0, 32);
     check_all_healthy();
 }
+
+/* Each rank in turn contributes without waiting, and terminates before the others even start. */
+CASE(a_contribution_counts_after_term, 2, DOWN) {
+    for (int gone = 0; gone < ranks && gone < 4; gone++) {
+        long one = 1, total;
+        start();
+        gaspi_group_t group = commit_group(0, ranks, 1), uncommitted = define_group(0, ranks, 1);
+        if (me == gone) {
+            TIMES_OUT(gaspi_barrier(ALL, TEST));
+            TIMES_OUT(gaspi_allreduce(&one, &total, 1, GASPI_OP_SUM, GASPI_TYPE_LONG, ALL, TEST));
+            TIMES_OUT(gaspi_allreduce_user(&one, &total, 1, 8, add_longs, NULL, group, TEST));
+            TIMES_OUT(gaspi_group_commit(uncommitted, TEST));
+            TIMES_OUT(gaspi_segment_create(0, 8, ALL, TEST, 0));
+            OK(gaspi_proc_term(BLOCK));
+        }
+        meet();
+        if (me == gone) continue;
+        OK(gaspi_barrier(ALL, BLOCK));
+        EQUAL(sum(1, ALL), ranks);
+        OK(gaspi_allreduce_user(&one, &total, 1, 8, add_longs, NULL, group, BLOCK));
+        EQUAL(total, ranks);
+        OK(gaspi_group_commit(uncommitted, BLOCK));
+        create(0, 8);
+        OK(gaspi_proc_term(BLOCK));
+    }
+}
+
+static void stay_busy(int thread) {
+    gaspi_rank_t sender;
+    if (thread == 0) gaspi_passive_receive(0, 0, &sender, 8, BLOCK);
+    while (thread == 1) {
+        gaspi_write_notify(0, 0, next, 0, 64 * KIB, 64 * KIB, 0, 1, 1, BLOCK);
+        gaspi_wait(1, BLOCK);
+    }
+}
+
+CASE(exit_without_term_while_threads_are_inside_calls, 1, OWN_JOB) {
+    start();
+    create(0, 128 * KIB);
+    for (int thread = 0; thread < 2; thread++) spawn(stay_busy, thread);
+    take(0, 0);
+    OK(gaspi_barrier(ALL, BLOCK));
+    pass_and_leave();
+    exit(0);
+}

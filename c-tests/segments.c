@@ -341,3 +341,22 @@ CASE(offsets_pass_four_gibibytes, 1, LARGE) {
     HOLDS(data + far + MIB, MIB, next);
     ALL_ARE(0, data, 3 * MIB);
 }
+
+CASE(members_may_give_different_ids_and_mix_create_with_use, 2, 0) {
+    static char bound[8];
+    gaspi_segment_id_t mine = 100 + me % 2, theirs = 100 + next % 2;
+    if (me % 2) OK(gaspi_segment_use(mine, bound, 8, ALL, BLOCK, 0));
+    else OK(gaspi_segment_create(mine, 8, ALL, BLOCK, 0));
+    EQUAL(size_on(theirs, next), 8);
+    OK(gaspi_notify(theirs, next, 0, 1, 0, BLOCK));
+    take(mine, 0);
+}
+
+CASE(a_timed_out_create_may_be_abandoned_with_its_group, 2, 0) {
+    gaspi_group_t group = commit_group(0, ranks, 1);
+    if (me != last) TIMES_OUT(gaspi_segment_create(0, 8, group, BRIEF, 0));
+    if (me != last) OK(gaspi_segment_delete(0));
+    OK(gaspi_group_delete(group));
+    OK(gaspi_segment_create(0, 64, commit_group(0, ranks, 1), BLOCK, 0));
+    exchange(0, 32);
+}

@@ -3,6 +3,11 @@
 
 #include <malloc.h>
 
+/* Otherwise the C library keeps freed memory where malloc_trim does not reach it. */
+static void use_one_arena(void) {
+    mallopt(M_ARENA_MAX, 1);
+}
+
 /* Runs a tenth of the cycles to warm up, and compares the footprint before and after the rest. */
 static void check_flat(void (*cycle)(unsigned long), unsigned long usual_cycles) {
     unsigned long cycles = parameter("C_TESTS_CYCLES", usual_cycles), done = 0;
@@ -107,5 +112,6 @@ static void init_cycle(unsigned long cycle) {
 }
 
 CASE(init_and_term, 1, OWN_JOB | ON_REQUEST) {
+    use_one_arena();
     check_flat(init_cycle, 1000);
 }

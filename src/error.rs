@@ -10,62 +10,91 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[repr(i32)]
 #[non_exhaustive]
 pub enum ErrorKind {
+    /// A rank is dead or has left, or no other kind fits.
     #[error("general error")]
     General = -1,
+    /// The time ran out. The same call carries on.
     #[error("timeout")]
     Timeout = 1,
+    /// The process or the system has no file descriptor left.
     #[error("too many open files")]
     TooManyFiles = 2,
+    /// The launcher's variables, or a setting, cannot be used.
     #[error("unusable launch environment")]
     Environment = 3,
+    /// The port for start-up is taken.
     #[error("control port unavailable")]
     ControlPort = 4,
+    /// A limit is out of range.
     #[error("configuration value out of range")]
     Config = 5,
+    /// The process is in no job.
     #[error("not initialised")]
     NotInitialized = 6,
+    /// The process is in a job already.
     #[error("already initialised")]
     AlreadyInitialized = 7,
+    /// A pointer is null, or a segment id was never used.
     #[error("null pointer or unknown segment")]
     NullPointer = 8,
+    /// A segment has an impossible size, or is not there.
     #[error("invalid segment size")]
     SegmentSize = 9,
+    /// A segment id is out of range or in use, or the segment was deleted.
     #[error("invalid segment")]
     Segment = 10,
+    /// The group does not exist, lacks the caller, or its members disagree.
     #[error("invalid group")]
     Group = 11,
+    /// The rank is not in the job or the group.
     #[error("invalid rank")]
     Rank = 12,
+    /// The queue does not exist.
     #[error("invalid queue")]
     Queue = 13,
+    /// A range lies outside this rank's memory.
     #[error("invalid local offset")]
     LocalOffset = 14,
+    /// A range lies outside the target's memory.
     #[error("invalid remote offset")]
     RemoteOffset = 15,
+    /// A transfer or a message is too long.
     #[error("invalid transfer size")]
     TransferSize = 16,
+    /// A notification's value is 0.
     #[error("invalid notification value")]
     NotificationValue = 17,
+    /// A notification's id is out of range.
     #[error("invalid notification id")]
     NotificationId = 18,
+    /// A list or a reduction has too many elements.
     #[error("invalid count")]
     Count = 19,
+    /// A buffer has the wrong size.
     #[error("invalid size")]
     Size = 20,
+    /// Every segment id is in use.
     #[error("too many segments")]
     TooManySegments = 21,
+    /// Every group id is in use.
     #[error("too many groups")]
     TooManyGroups = 22,
+    /// The queue needs a wait before it takes more.
     #[error("queue full")]
     QueueFull = 23,
+    /// An offset is not a multiple of the element's size.
     #[error("unaligned offset")]
     Unaligned = 24,
+    /// Another collective has timed out, and has to finish first.
     #[error("another collective is unfinished")]
     ActiveCollective = 25,
+    /// The network failed.
     #[error("network failure")]
     Device = 26,
+    /// A connection of job control failed.
     #[error("control channel failure")]
     Control = 27,
+    /// There is not enough memory or address space.
     #[error("out of memory")]
     Memory = 28,
 }

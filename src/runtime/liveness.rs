@@ -41,8 +41,9 @@ impl Runtime {
         }
     }
 
+    /// Whether a rank of the job has neither died nor left.
     #[inline]
-    pub(super) fn is_present(&self, rank: Rank) -> bool {
+    pub fn is_present(&self, rank: Rank) -> bool {
         self.presence(rank) == Presence::Present
     }
 

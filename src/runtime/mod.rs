@@ -27,7 +27,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use crate::transport::request::Direction;
-pub use completions::Completion;
 pub use lifecycle::{Identity, identity, idle, init, term, with};
 pub use notifications::Notification;
 pub use tagged::{Envelope, Selector};

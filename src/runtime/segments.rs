@@ -104,6 +104,13 @@ impl Runtime {
         outcome
     }
 
+    /// Makes an existing segment of every member known to all of them.
+    pub fn segment_share(&self, id: u8, group: u8, timeout: Timeout) -> Result<()> {
+        let deadline = Deadline::new(timeout);
+        let mut turn = self.take_turn(group, LaneId::Setup, &deadline)?;
+        self.exchange_descriptors(&mut turn, self.own_descriptor(id)?, &deadline)
+    }
+
     fn exchange_descriptors(
         &self,
         turn: &mut Turn<'_>,
@@ -251,6 +258,11 @@ impl Runtime {
     /// The address of a segment's first byte.
     pub fn segment_pointer(&self, id: u8) -> Result<*mut u8> {
         Ok(self.own_region(&Pin::new(), id)?.address())
+    }
+
+    /// A segment's memory. If the library allocated it, it stays mapped while this is kept.
+    pub fn segment_region(&self, id: u8) -> Result<Arc<Region>> {
+        self.own_region(&Pin::new(), id).cloned()
     }
 
     /// The size of a segment of `rank`, once that rank has registered it here.

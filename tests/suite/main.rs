@@ -16,5 +16,6 @@ mod launch;
 mod observing;
 mod packaging;
 mod printing;
+mod rust;
 mod scale;
 mod self_check;

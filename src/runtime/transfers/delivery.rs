@@ -18,6 +18,37 @@ use crate::transport::{combine::Combine, copy::copy, fabric::Ticket};
 use crate::{Rank, Result};
 
 impl Runtime {
+    /// Copies between any memory and a segment of this node, at once and with no queue. A write
+    /// with `how` accumulates. False, with nothing done, if the rank is on another node.
+    ///
+    /// # Safety
+    /// `local` must be mapped for `size` bytes, writably for a read.
+    #[inline]
+    pub unsafe fn move_direct(
+        &self,
+        (direction, how): (Direction, Option<Combine>),
+        (local, size): (*mut u8, u64),
+        (segment, rank): (u8, Rank),
+        offset: u64,
+    ) -> Result<bool> {
+        self.check_rank(rank)?;
+        let Some(member) = self.map.member(rank) else { return Ok(false) };
+        if self.node.members()[member].life.is_dead() {
+            return Err(Failure::Dead(rank).into());
+        }
+        let pin = Pin::new();
+        let view = self.check_remote(&pin, (segment, rank), offset, size)?;
+        let target = (rank, view.ok_or(Failure::Unserved(rank))?);
+        // SAFETY: the caller vouches for `local`.
+        unsafe {
+            match how {
+                Some(how) => self.accumulate_mapped(how, local, (target, member), offset, size),
+                None => self.copy_mapped(direction, local, target, offset, size),
+            }
+        }??;
+        Ok(true)
+    }
+
     /// Does a post to a rank of this node, at once.
     pub(super) fn deliver_near(
         &self,

@@ -1,0 +1,246 @@
+//! Groups and their collectives.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+
+use super::{Job, Number, Operation, time_left};
+use crate::config::QUEUE_MAX;
+use crate::error::{ensure, error};
+use crate::sync::lock;
+use crate::timeout::Deadline;
+use crate::transport::combine::Combine;
+use crate::{Rank, Result, Timeout, runtime};
+
+const WORLD: u8 = 0;
+
+/// Ranks that run collectives together: [`Job::world`], or one from [`Job::group`].
+///
+/// All members make the same calls in the same order. After a timeout, repeat the call with the
+/// same buffers, unchanged; they hold the result only once it has succeeded.
+///
+/// ```
+/// use gaspi_rs::{Job, Operation, Timeout};
+///
+/// let job = Job::init(Timeout::BLOCK)?;
+/// let mut count = [1u32];
+/// job.world().allreduce(&mut count, Operation::Sum, Timeout::BLOCK)?;
+/// assert_eq!(count, [u32::from(job.size())]);
+/// # Ok::<(), gaspi_rs::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Group<'job> {
+    pub(super) job: &'job Job,
+    pub(super) id: u8,
+    pub(super) members: Arc<[Rank]>,
+}
+
+/// What a new group is for, with the size of the elements.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
+    Group,
+    Segment(usize),
+    Window(usize),
+}
+
+impl<'job> Group<'job> {
+    pub(super) fn world(job: &'job Job) -> Self {
+        Self { job, id: WORLD, members: Arc::clone(&job.everyone) }
+    }
+
+    /// Commits a new group, whose first collective checks that all members have one purpose. Only
+    /// the commit can time out: after it every member is inside this call.
+    pub(super) fn establish(
+        job: &'job Job,
+        members: Arc<[Rank]>,
+        purpose: Purpose,
+        timeout: Timeout,
+    ) -> Result<Self> {
+        let id = runtime::with(|runtime| {
+            let begun = lock(&job.uncommitted).remove(&members);
+            let id = begun.map_or_else(|| runtime.group_create(), Ok)?;
+            let missing = if begun.is_some() { &[] } else { &*members };
+            let outcome = missing
+                .iter()
+                .try_for_each(|rank| runtime.group_add(id, *rank))
+                .and_then(|()| runtime.group_commit(id, timeout));
+            let unwanted = match &outcome {
+                Ok(()) => None,
+                Err(error) if error.is_timeout() => {
+                    lock(&job.uncommitted).insert(Arc::clone(&members), id)
+                }
+                Err(_) => Some(id),
+            };
+            unwanted.map_or(Ok(()), |id| runtime.group_delete(id))?;
+            outcome.map(|()| id)
+        })?;
+        let group = Self { job, id, members };
+        let (code, name) = match purpose {
+            Purpose::Group => (0, "a group".into()),
+            Purpose::Segment(size) => (size << 1, format!("a segment of {size}-byte elements")),
+            Purpose::Window(size) => (size << 1 | 1, format!("a window of {size}-byte elements")),
+        };
+        ensure!(
+            group.all_have(code as u64, Timeout::BLOCK)?,
+            Group,
+            "this rank is making {name}, and another member something else"
+        );
+        Ok(group)
+    }
+
+    /// A collective that says whether all members gave the same value.
+    pub(super) fn all_have(&self, value: u64, timeout: Timeout) -> Result<bool> {
+        let mut bounds = [value, !value];
+        self.allreduce(&mut bounds, Operation::Max, timeout)?;
+        Ok(bounds[0] == !bounds[1])
+    }
+
+    /// The members, ascending. Blocks of [`Group::allgather`] and [`Group::alltoall`] are in this
+    /// order. Everywhere else a member goes by its rank in the job.
+    pub fn ranks(&self) -> &[Rank] {
+        &self.members
+    }
+
+    /// Returns once every member has entered.
+    #[inline]
+    pub fn barrier(&self, timeout: impl Into<Timeout>) -> Result<()> {
+        let timeout = timeout.into();
+        runtime::with(|runtime| runtime.barrier(self.id, timeout))
+    }
+
+    /// Waits on every [`Queue`](super::Queue) of this rank, then is a barrier. Afterwards all that
+    /// the members had posted to each other has arrived.
+    pub fn fence(&self, timeout: impl Into<Timeout>) -> Result<()> {
+        let deadline = Deadline::new(timeout.into());
+        let queues = self.job.queues.load(Relaxed);
+        // The core's fence would also take the failures that belong to windows.
+        runtime::with(|runtime| {
+            for id in (0..QUEUE_MAX as u8).filter(|id| queues >> id & 1 == 1) {
+                runtime.wait(id, time_left(&deadline))?;
+            }
+            runtime.barrier(self.id, time_left(&deadline))
+        })
+    }
+
+    /// Copies the `values` of the rank `root` into those of the other members.
+    pub fn broadcast<T: Pod>(
+        &self,
+        values: &mut [T],
+        root: Rank,
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let (start, size) = (values.as_mut_ptr().cast(), size_of_val(values) as u64);
+        let timeout = timeout.into();
+        // SAFETY: the slice is borrowed for the call, and any bytes are valid in it.
+        runtime::with(|runtime| unsafe { runtime.broadcast(start, size, root, self.id, timeout) })
+    }
+
+    /// Fills `all` with the `own` of each member, one after the other.
+    pub fn allgather<T: Pod>(
+        &self,
+        own: &[T],
+        all: &mut [T],
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let (block, members, room) = (own.len(), self.members.len(), all.len());
+        ensure!(
+            block.checked_mul(members) == Some(room),
+            Size,
+            "{members} blocks of {block} elements do not make {room}"
+        );
+        let (from, to, size) = (own.as_ptr().cast(), all.as_mut_ptr().cast(), size_of_val(own));
+        let timeout = timeout.into();
+        // SAFETY: as in `broadcast`, and `all` has a block for each member.
+        runtime::with(|runtime| unsafe {
+            runtime.allgather(from, to, size as u64, self.id, timeout)
+        })
+    }
+
+    /// Sends each member its block of `send`, and puts what each sends into its block of `receive`.
+    pub fn alltoall<T: Pod>(
+        &self,
+        send: &[T],
+        receive: &mut [T],
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let (sent, members, room) = (send.len(), self.members.len(), receive.len());
+        ensure!(
+            sent == room && sent.is_multiple_of(members),
+            Size,
+            "{sent} and {room} elements are not the same multiple of {members}"
+        );
+        let (from, to) = (send.as_ptr().cast(), receive.as_mut_ptr().cast());
+        let (size, timeout) = ((size_of_val(send) / members) as u64, timeout.into());
+        // SAFETY: as in `broadcast`, and both slices have a block for each member.
+        runtime::with(|runtime| unsafe { runtime.alltoall(from, to, size, self.id, timeout) })
+    }
+
+    /// Combines the `values` of all members, position by position. All get the same bits.
+    pub fn allreduce<T: Number>(
+        &self,
+        values: &mut [T],
+        operation: Operation,
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let Combine { operation, datatype, .. } = operation.on::<T>();
+        let (start, count) = (values.as_mut_ptr().cast::<u8>(), values.len() as u64);
+        let timeout = timeout.into();
+        // SAFETY: as in `broadcast`, and the datatype is that of `T`.
+        runtime::with(|runtime| unsafe {
+            runtime.allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
+        })
+    }
+
+    /// As [`Group::allreduce`], for up to 64 KiB of any elements. `combine` must be associative and
+    /// commutative, and must not call this group. It runs in the calling thread.
+    ///
+    /// ```
+    /// # use gaspi_rs::{Job, Timeout};
+    /// # let job = Job::init(Timeout::BLOCK)?;
+    /// // The smallest residual, and the rank that has it.
+    /// let mut best = [[0.25, f64::from(job.rank())]];
+    /// job.world().allreduce_with(&mut best, |a, b| if a < b { a } else { b }, Timeout::BLOCK)?;
+    /// assert_eq!(best, [[0.25, 0.0]]);
+    /// # Ok::<(), gaspi_rs::Error>(())
+    /// ```
+    pub fn allreduce_with<T: Pod>(
+        &self,
+        values: &mut [T],
+        mut combine: impl FnMut(T, T) -> T,
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let mut panicked = None;
+        let mut step = |left: &mut [u8], right: &mut [u8], result: &mut [u8]| {
+            let element = size_of::<T>();
+            let fold = AssertUnwindSafe(|| {
+                let pairs = left.chunks_exact(element).zip(right.chunks_exact(element));
+                for ((left, right), result) in pairs.zip(result.chunks_exact_mut(element)) {
+                    let value = combine(pod_read_unaligned(left), pod_read_unaligned(right));
+                    result.copy_from_slice(bytes_of(&value));
+                }
+            });
+            panic::catch_unwind(fold).map_err(|payload| {
+                panicked = Some(payload);
+                error!(General, "the reduction panicked")
+            })
+        };
+        let (start, size) = (values.as_mut_ptr().cast::<u8>(), size_of_val(values) as u64);
+        let timeout = timeout.into();
+        // SAFETY: as in `broadcast`; the slice goes as one element.
+        let outcome = runtime::with(|runtime| unsafe {
+            runtime.allreduce_user(start, start, 1, size, &mut step, self.id, timeout)
+        });
+        panicked.map_or(outcome, |payload| panic::resume_unwind(payload))
+    }
+}
+
+impl Drop for Group<'_> {
+    fn drop(&mut self) {
+        if self.id != WORLD {
+            // It fails only if C code has ended the job.
+            let _ = runtime::with(|runtime| runtime.group_delete(self.id));
+        }
+    }
+}

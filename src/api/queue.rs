@@ -1,0 +1,145 @@
+//! Posting requests between segments, and waiting for them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::Pod;
+
+use super::{Job, Number, Operation, Remote, Segment, Span};
+use crate::runtime::{self, Accumulate, fast};
+use crate::transport::combine::Combine;
+use crate::{Rank, Result, Timeout};
+
+/// A flag of a segment, which tells its owner that something has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Notification {
+    /// Which one: below 65,536.
+    pub id: u32,
+    /// Anything but 0. It replaces a value that has not been taken yet.
+    pub value: u32,
+}
+
+/// A stream of requests between segments. Those to one rank take effect in order.
+///
+/// Posting never waits. A queue takes 1,024 requests between two [waits](Queue::wait), and then
+/// gives [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull). Threads may share one, but are
+/// faster with one each. Requests still arrive after their queue is dropped.
+#[derive(Debug)]
+pub struct Queue<'job> {
+    job: &'job Job,
+    id: u8,
+}
+
+impl<'job> Queue<'job> {
+    /// Makes a queue. A rank can have 13 at a time.
+    pub fn new(job: &'job Job) -> Result<Self> {
+        let id = runtime::with(|runtime| runtime.queue_create())?;
+        job.queues.fetch_or(1 << id, Relaxed);
+        Ok(Self { job, id })
+    }
+
+    /// Copies to another rank. The source may change again after [`Queue::wait`].
+    #[inline]
+    pub fn write<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>) -> Result<()> {
+        let transfer = from.paired_with(to)?;
+        if fast::write(to.rank, &transfer, self.id) {
+            return Ok(());
+        }
+        runtime::with(|runtime| runtime.write(to.rank, &transfer, self.id))
+    }
+
+    /// Writes, then sets a notification of the target's segment.
+    #[inline]
+    pub fn write_notify<T: Pod>(
+        &self,
+        from: Span<'_, T>,
+        to: Remote<'_, T>,
+        Notification { id, value }: Notification,
+    ) -> Result<()> {
+        let transfer = from.paired_with(to)?;
+        if fast::write_notify(to.rank, &transfer, id, value, self.id) {
+            return Ok(());
+        }
+        runtime::with(|runtime| runtime.write_notify(to.rank, &transfer, id, value, self.id))
+    }
+
+    /// Sets a notification of `rank`, after this queue's earlier writes and accumulates to it.
+    #[inline]
+    pub fn notify<T: Pod>(
+        &self,
+        segment: &Segment<'_, T>,
+        rank: Rank,
+        Notification { id, value }: Notification,
+    ) -> Result<()> {
+        segment.len_of(rank)?;
+        let notification = runtime::Notification { segment: segment.memory.own.id, id, value };
+        if fast::notify(rank, notification, self.id) {
+            return Ok(());
+        }
+        runtime::with(|runtime| runtime.notify(rank, notification, self.id))
+    }
+
+    /// Copies from another rank. The elements are in place after [`Queue::wait`].
+    #[inline]
+    pub fn read<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>) -> Result<()> {
+        let transfer = to.paired_with(from)?;
+        if fast::read(from.rank, &transfer, self.id) {
+            return Ok(());
+        }
+        runtime::with(|runtime| runtime.read(from.rank, &transfer, self.id))
+    }
+
+    /// Reads, then sets the notification `id` of the segment of `to` to 1.
+    pub fn read_notify<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>, id: u32) -> Result<()> {
+        let transfer = to.paired_with(from)?;
+        runtime::with(|runtime| runtime.read_notify(from.rank, &transfer, id, self.id))
+    }
+
+    /// Combines elements into those of another rank, each one atomically against all other
+    /// accumulates. Otherwise it is a write.
+    #[inline]
+    pub fn accumulate<T: Number>(
+        &self,
+        from: Span<'_, T>,
+        to: Remote<'_, T>,
+        operation: Operation,
+    ) -> Result<()> {
+        self.combine(from, to, operation.on::<T>())
+    }
+
+    /// As [`Queue::accumulate`], with each element of `from` multiplied by `scale`.
+    #[inline]
+    pub fn accumulate_scaled<T: Number>(
+        &self,
+        from: Span<'_, T>,
+        to: Remote<'_, T>,
+        operation: Operation,
+        scale: T,
+    ) -> Result<()> {
+        self.combine(from, to, Combine { scale: Some(scale.bits()), ..operation.on::<T>() })
+    }
+
+    #[inline]
+    fn combine<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>, how: Combine) -> Result<()> {
+        let (transfer, Combine { operation, datatype, scale }) = (from.paired_with(to)?, how);
+        let how = Accumulate { operation, datatype, scale };
+        runtime::with(|runtime| runtime.accumulate(to.rank, &transfer, how, self.id))
+    }
+
+    /// Completes the requests, and frees their slots. It fails once if any of them has failed.
+    #[inline]
+    pub fn wait(&self, timeout: impl Into<Timeout>) -> Result<()> {
+        if fast::wait(self.id) {
+            return Ok(());
+        }
+        let timeout = timeout.into();
+        runtime::with(|runtime| runtime.wait(self.id, timeout))
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        self.job.queues.fetch_and(!(1 << self.id), Relaxed);
+        // It fails only if C code has ended the job.
+        let _ = runtime::with(|runtime| runtime.queue_delete(self.id));
+    }
+}

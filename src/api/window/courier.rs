@@ -1,0 +1,182 @@
+//! Moving bytes between the program's slices and windows.
+//!
+//! On a node that is one copy. The network reaches only segments, and may use them after the call
+//! has returned, so there the bytes pass through a staging segment that all windows share.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use crate::api::local::settle;
+use crate::api::memory::{Owned, SEGMENT_IDS};
+use crate::runtime::{self, Accumulate, Direction, Notification, Runtime, Transfer};
+use crate::sync::lock;
+use crate::transport::combine::Combine;
+use crate::{Error, ErrorKind, Rank, Result, Timeout};
+
+const STAGING_BYTES: usize = 4 << 20;
+/// A long put goes in pieces, so that one is copied while another travels.
+const PIECE_BYTES: usize = 512 << 10;
+
+/// A place in a window, which goes by the id of its segment.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    pub window: u8,
+    pub rank: Rank,
+    pub offset: usize,
+}
+
+pub(in crate::api) struct Courier {
+    staging: Mutex<Staging>,
+    /// For wake-ups. On the staging queue they would let a wait return before writes have arrived.
+    signals: u8,
+}
+
+struct Staging {
+    segment: Owned,
+    queue: u8,
+    /// The bytes that requests in flight may still use.
+    used: usize,
+    /// The window whose requests those are. One at a time, so that each hears of its own failures.
+    sender: Option<u8>,
+    /// By window, what its next flush has to report.
+    failures: HashMap<u8, Error>,
+}
+
+impl Courier {
+    pub fn new(runtime: &Runtime) -> Result<Self> {
+        let segment = Owned::allocate(runtime, SEGMENT_IDS as u8 - 1, STAGING_BYTES as u64)?;
+        let (queue, signals) = (runtime.queue_create()?, runtime.queue_create()?);
+        let staging = Staging { segment, queue, used: 0, sender: None, failures: HashMap::new() };
+        Ok(Self { staging: Mutex::new(staging), signals })
+    }
+
+    /// Writes, or with `how` accumulates. The bytes have arrived after `flush`.
+    #[inline]
+    pub(super) fn put(&self, to: Address, bytes: &[u8], how: Option<Combine>) -> Result<()> {
+        let (local, offset) = ((bytes.as_ptr().cast_mut(), bytes.len() as u64), to.offset as u64);
+        runtime::with(|runtime| {
+            // SAFETY: a write only reads the slice, and only during the call.
+            let done = unsafe {
+                runtime.move_direct((Direction::Write, how), local, (to.window, to.rank), offset)
+            }?;
+            if done { Ok(()) } else { lock(&self.staging).put(runtime, to, bytes, how) }
+        })
+    }
+
+    #[inline]
+    pub(super) fn get(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
+        let (local, offset) = ((bytes.as_mut_ptr(), bytes.len() as u64), from.offset as u64);
+        runtime::with(|runtime| {
+            // SAFETY: the slice is borrowed mutably, and is written only during the call.
+            let done = unsafe {
+                runtime.move_direct(
+                    (Direction::Read, None),
+                    local,
+                    (from.window, from.rank),
+                    offset,
+                )
+            };
+            settle(bytes);
+            if done? { Ok(()) } else { lock(&self.staging).get(runtime, from, bytes) }
+        })
+    }
+
+    /// Completes a window's puts. After any result but a timeout, none of them is under way.
+    pub(super) fn flush(&self, window: u8, timeout: Timeout) -> Result<()> {
+        let mut staging = lock(&self.staging);
+        if staging.sender == Some(window) {
+            runtime::with(|runtime| staging.drain(runtime, timeout))?;
+        }
+        staging.failures.remove(&window).map_or(Ok(()), Err)
+    }
+
+    /// Sets a notification, if the rank is still there.
+    pub(super) fn signal(&self, window: u8, rank: Rank, id: u32) -> Result<()> {
+        let notification = Notification { segment: window, id, value: 1 };
+        runtime::with(|runtime| {
+            loop {
+                match runtime.notify(rank, notification, self.signals) {
+                    // Nobody waits for these, and they arrive all the same.
+                    Err(error) if error.kind() == ErrorKind::QueueFull => {
+                        runtime.queue_purge(self.signals)?;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        })
+    }
+}
+
+impl Staging {
+    /// Waits for everything in flight, and keeps a failure for its window.
+    fn drain(&mut self, runtime: &Runtime, timeout: Timeout) -> Result<()> {
+        let Some(window) = self.sender else { return Ok(()) };
+        match runtime.wait(self.queue, timeout) {
+            Err(error) if error.is_timeout() => return Err(error),
+            Err(failure) => _ = self.failures.entry(window).or_insert(failure),
+            Ok(()) => {}
+        }
+        (self.used, self.sender) = (0, None);
+        Ok(())
+    }
+
+    /// Makes room for one request, `done` bytes after `remote`.
+    fn reserve(
+        &mut self,
+        runtime: &Runtime,
+        remote: Address,
+        done: usize,
+        size: usize,
+    ) -> Result<Transfer> {
+        if self.sender != Some(remote.window)
+            || self.used + size > STAGING_BYTES
+            || runtime.queue_size(self.queue)? == runtime.config().queue_size_max
+        {
+            self.drain(runtime, Timeout::BLOCK)?;
+        }
+        let start = self.used;
+        (self.used, self.sender) = ((start + size).next_multiple_of(8), Some(remote.window));
+        Ok(Transfer {
+            local_segment: self.segment.id,
+            local_offset: start as u64,
+            remote_segment: remote.window,
+            remote_offset: (remote.offset + done) as u64,
+            size: size as u64,
+        })
+    }
+
+    fn put(
+        &mut self,
+        runtime: &Runtime,
+        to: Address,
+        bytes: &[u8],
+        how: Option<Combine>,
+    ) -> Result<()> {
+        for (number, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
+            let transfer = self.reserve(runtime, to, number * PIECE_BYTES, piece.len())?;
+            self.segment.elements(0).write(transfer.local_offset as usize, piece)?;
+            match how {
+                None => runtime.write(to.rank, &transfer, self.queue)?,
+                Some(Combine { operation, datatype, scale }) => {
+                    let how = Accumulate { operation, datatype, scale };
+                    runtime.accumulate(to.rank, &transfer, how, self.queue)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, runtime: &Runtime, from: Address, bytes: &mut [u8]) -> Result<()> {
+        for (number, piece) in bytes.chunks_mut(STAGING_BYTES).enumerate() {
+            // The wait below then speaks of this read alone.
+            self.drain(runtime, Timeout::BLOCK)?;
+            let transfer = self.reserve(runtime, from, number * STAGING_BYTES, piece.len())?;
+            runtime.read(from.rank, &transfer, self.queue)?;
+            let outcome = runtime.wait(self.queue, Timeout::BLOCK);
+            (self.used, self.sender) = (0, None);
+            outcome?;
+            self.segment.elements(0).read(transfer.local_offset as usize, piece)?;
+        }
+        Ok(())
+    }
+}

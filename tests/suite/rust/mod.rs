@@ -1,0 +1,119 @@
+//! The Rust API. The ranks are this test binary, which runs itself under `gaspi_run`.
+
+mod dependency;
+mod failures;
+mod groups;
+mod locks;
+mod segments;
+mod windows;
+
+use std::env;
+
+use gaspi_rs::{ErrorKind, Job, Rank, Result, Timeout};
+
+use crate::harness::{Output, Site};
+use crate::in_layouts;
+
+const BLOCK: Timeout = Timeout::BLOCK;
+const SCENARIO: &str = "RUST_API_SCENARIO";
+
+type Part = fn(&Job) -> Result<()>;
+
+/// The parts of the scenario `everything`, which work on any number of ranks.
+const EVERYTHING: &[Part] = &[
+    segments::transfers,
+    segments::atomics_and_accumulates,
+    segments::messages,
+    segments::refusals,
+    segments::dropped_and_forgotten,
+    groups::collectives,
+    groups::timeouts,
+    groups::panicking_reduction,
+    groups::disagreements,
+    groups::creation_in_threads,
+    windows::fences,
+    windows::modes,
+    locks::exclusion,
+    locks::timeouts,
+    locks::writer_among_readers,
+    locks::poison,
+];
+
+#[test]
+#[ignore = "a rank of the other tests' jobs"]
+fn rank() -> Result<()> {
+    let Ok(scenario) = env::var(SCENARIO) else { return Ok(()) };
+    let job = Job::init(BLOCK)?;
+    match scenario.as_str() {
+        "everything" => EVERYTHING.iter().try_for_each(|part| part(&job))?,
+        "large" => windows::large(&job)?,
+        "deaths" => failures::deaths(&job)?,
+        "departure" => failures::departure(&job)?,
+        "idle" => locks::waiting_sleeps(&job)?,
+        "lifecycle" => failures::lifecycle(job)?,
+        other => panic!("there is no scenario {other}"),
+    }
+    println!("scenario finished");
+    Ok(())
+}
+
+fn run(site: &Site, ranks: usize, scenario: &str) -> Output {
+    let job = site.job(ranks, env::current_exe().unwrap());
+    job.args(["--exact", "rust::rank", "--ignored", "--nocapture"])
+        .env(SCENARIO, scenario)
+        .succeeds()
+}
+
+#[track_caller]
+fn assert_finished(output: &Output, ranks: usize) {
+    assert_eq!(output.stdout.matches("scenario finished").count(), ranks, "{output}");
+}
+
+fn everything(site: &Site) {
+    for ranks in [1, 2, 3, 5, 8] {
+        assert_finished(&run(site, ranks, "everything"), ranks);
+    }
+}
+in_layouts!(everything);
+
+fn large_windows(site: &Site) {
+    assert_finished(&run(site, 3, "large"), 3);
+}
+in_layouts!(large_windows);
+
+fn holders_that_go(site: &Site) {
+    assert_finished(&run(site, 5, "deaths"), 2);
+    assert_finished(&run(site, 2, "departure"), 2);
+}
+in_layouts!(holders_that_go);
+
+fn waiting_for_a_lock_sleeps(site: &Site) {
+    assert_finished(&run(site, 4, "idle"), 4);
+}
+in_layouts!(waiting_for_a_lock_sleeps: node = Node, hosts = Hosts(2));
+
+fn lifecycle(site: &Site) {
+    assert_finished(&run(site, 2, "lifecycle"), 2);
+}
+in_layouts!(lifecycle: node = Node);
+
+/// The ranks after and before this one, in a ring.
+fn neighbours(job: &Job) -> (Rank, Rank) {
+    ((job.rank() + 1) % job.size(), (job.rank() + job.size() - 1) % job.size())
+}
+
+#[track_caller]
+fn refused<T>(outcome: Result<T>, kind: ErrorKind, text: &str) {
+    let error = outcome.map(drop).expect_err("the call should fail");
+    assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
+}
+
+/// Repeats a call until it no longer times out.
+fn polled<T>(mut call: impl FnMut(Timeout) -> Result<T>) -> Result<T> {
+    loop {
+        match call(Timeout::TEST) {
+            Err(error) if error.is_timeout() => std::thread::yield_now(),
+            outcome => return outcome,
+        }
+    }
+}

@@ -39,7 +39,8 @@ use crate::{Rank, Result, Timeout};
 /// ```
 pub struct Segment<'job, T> {
     pub(super) memory: Memory,
-    marker: PhantomData<(&'job Job, fn(T) -> T)>,
+    job: PhantomData<&'job Job>,
+    elements: PhantomData<fn(T) -> T>,
 }
 
 /// Elements of this rank's part of a segment, from [`Segment::span`].
@@ -64,7 +65,11 @@ impl<'job, T: Pod> Segment<'job, T> {
     pub fn new(group: &Group<'job>, len: usize, timeout: impl Into<Timeout>) -> Result<Self> {
         let (members, purpose) = (Arc::clone(&group.members), Purpose::Segment(size_of::<T>()));
         let makers = Group::establish(group.job, members, purpose, timeout.into())?;
-        Ok(Self { memory: Memory::new::<T>(&makers, 0, len)?, marker: PhantomData })
+        Ok(Self {
+            memory: Memory::new::<T>(&makers, 0, len)?,
+            job: PhantomData,
+            elements: PhantomData,
+        })
     }
 
     /// This rank's elements.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use super::courier::Address;
 use crate::api::Group;
 use crate::api::memory::{Memory, PAGE, not_a_member};
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::timeout::Deadline;
 use crate::{ErrorKind, Rank, Result, Timeout, runtime};
 
@@ -181,7 +181,7 @@ impl<'a> Lock<'a> {
             );
             let (present, gone) = self.requests()?;
             if !self.mode.fits(state) {
-                self.check_holders(&gone)?;
+                self.check_holders(&present, &gone)?;
             } else if next_in_line(&present).any(|next| next == rank) {
                 self.publish(Slot::new(self.mode, ticket, true))?;
                 if self.enter(state, true)? {
@@ -213,15 +213,22 @@ impl<'a> Lock<'a> {
         runtime::with(|runtime| Ok(requests.partition(|request| runtime.is_present(request.rank))))
     }
 
-    fn check_holders(&self, gone: &[Request]) -> Result<()> {
+    /// Fails if a member that has gone is what keeps the lock. One that died while it only tried
+    /// for the lock looks the same in its slot, so this waits until no live member holds it.
+    fn check_holders(&self, present: &[Request], gone: &[Request]) -> Result<()> {
+        let holds = |slot: Slot| slot.holds_against(self.mode);
+        if present.iter().any(|request| holds(request.slot)) {
+            return Ok(());
+        }
         for &Request { rank, word, slot } in gone {
-            // It may have released the lock after the slots were read, and left only then.
-            if slot.holds_against(self.mode) && Slot(self.add(word, 0)?).holds_against(self.mode) {
+            // The lock may have been released since the slots were read.
+            if holds(slot) && holds(Slot(self.add(word, 0)?)) {
                 let target = self.target;
-                return Err(error!(
+                ensure!(
+                    self.mode.fits(self.add(STATE, 0)?),
                     General,
                     "rank {rank} died or left the job while it held the lock of rank {target}"
-                ));
+                );
             }
         }
         Ok(())

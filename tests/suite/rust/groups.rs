@@ -58,7 +58,11 @@ pub fn timeouts(job: &Job) -> Result<()> {
     if job.rank() == 0 && job.size() > 1 {
         refused(Window::<u8>::new(&world, 1, short), ErrorKind::Timeout, "");
         // The buffer of this call is gone by the next.
-        refused(world.allreduce(&mut vec![1u64; 1], Operation::Sum, short), ErrorKind::Timeout, "");
+        refused(
+            world.allreduce(&mut *Box::new([1u64]), Operation::Sum, short),
+            ErrorKind::Timeout,
+            "",
+        );
         refused(world.broadcast(&mut [0u8], 0, short), ErrorKind::ActiveCollective, "allreduce");
     }
     world.barrier(BLOCK)?;

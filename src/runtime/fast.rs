@@ -4,12 +4,13 @@
 //! `None`, the caller goes on to the [`Runtime`] method of the same name, which handles the rest.
 
 use super::lifecycle::CURRENT;
+use super::waiting::Pause;
 use super::{Accumulate, Notification, Runtime, Transfer};
-use crate::Rank;
 use crate::sync::epoch::QuickPin;
 use crate::transport::combine::Combine;
 use crate::transport::request::{Data, Direction, Failure, Update};
 use crate::transport::view::{Bytes, Near};
+use crate::{Rank, Timeout};
 
 /// The runtime, and the pin that keeps it and its views.
 #[derive(Clone, Copy)]
@@ -180,12 +181,23 @@ pub fn write_list(
             (list.len() <= quick.runtime.config.rw_list_elem_max as usize).then_some(())?;
             let first = list.clone().next()?;
             let (own, target) = quick.ends(rank, &first)?;
-            let fits = |transfer: Transfer| {
-                (transfer.local_segment, transfer.remote_segment)
-                    == (first.local_segment, first.remote_segment)
-                    && quick.bytes(own, target, &transfer).is_some()
-            };
-            list.clone().all(fits).then_some(())?;
+            // One pass with no branch: a flaw is a set top bit, from a huge or a negative number.
+            let limit = quick.runtime.config.transfer_size_max;
+            let flaws = list.clone().fold(0, |flaws, transfer| {
+                let Transfer { local_offset, remote_offset, size, .. } = transfer;
+                let others = (transfer.local_segment ^ first.local_segment)
+                    | (transfer.remote_segment ^ first.remote_segment);
+                let spare = |near: &Near<'_>, offset: u64| {
+                    offset | near.size().wrapping_sub(offset).wrapping_sub(size)
+                };
+                flaws
+                    | u64::from(others).wrapping_neg()
+                    | size.wrapping_sub(1)
+                    | limit.wrapping_sub(size)
+                    | spare(own, local_offset)
+                    | spare(target, remote_offset)
+            });
+            (flaws >> 63 == 0).then_some(())?;
             let notified = match notification {
                 Some(Notification { segment, id, value }) => {
                     let target = quick.target(segment, rank)?;
@@ -194,8 +206,14 @@ pub fn write_list(
                 None => None,
             };
             quick.reserve(queue, list.len() as u32 + u32::from(notified.is_some()))?;
-            for (local, remote) in list.filter_map(|transfer| quick.bytes(own, target, &transfer)) {
-                local.transfer(Direction::Write, remote);
+            // The list is the caller's memory and may have changed, so the ranges are taken afresh.
+            let (from, to) = (*own, *target);
+            for Transfer { local_offset, remote_offset, size, .. } in list {
+                if let (Some(local), Some(remote)) =
+                    (from.bytes(local_offset, size), to.bytes(remote_offset, size))
+                {
+                    local.write_piece(remote);
+                }
             }
             if let Some((target, id, value)) = notified {
                 target.cells.set(id, value);
@@ -258,13 +276,18 @@ pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Op
             let region = quick.runtime.views.own(quick.pin, segment)?.region()?;
             let range = begin as usize..begin as usize + count as usize;
             (count > 0 && range.end <= region.cells().cells.len()).then_some(())?;
-            let mut spins = if at_once { 0 } else { quick.runtime.spins_without_network() };
+            // What may come from another node needs the general path to fetch it.
+            let runtime = quick.runtime;
+            let is_alone = runtime.node.size == usize::from(runtime.identity.size);
+            let mut pause = Pause::new(
+                runtime,
+                if is_alone && !at_once { Timeout::BLOCK } else { Timeout::TEST },
+            );
             loop {
                 if let Some(id) = region.find(range.clone()) {
                     return Some(id);
                 }
-                spins = spins.checked_sub(1)?;
-                std::hint::spin_loop();
+                pause.spin().then_some(())?;
             }
         },
     )

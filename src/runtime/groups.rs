@@ -24,7 +24,7 @@ const WITHDRAWAL_PATIENCE: Timeout = Timeout::from_millis(2000);
 const COMMIT: Call = Call { name: "group_commit", rule: Rule::Meet, subject: 0 };
 
 pub(super) struct Groups {
-    pub lanes: Box<[Padded<Lanes>]>,
+    pub lanes: Box<[Padded<Lanes>; IDS]>,
     /// Taken after a lane, never before.
     definitions: Mutex<BTreeMap<u8, Definition>>,
     /// By the hash of the members.
@@ -35,7 +35,7 @@ pub(super) struct Groups {
 
 impl Default for Groups {
     fn default() -> Self {
-        let lanes = (0..IDS).map(|_| Padded::default()).collect();
+        let lanes = Box::new(std::array::from_fn(|_| Padded::default()));
         Self {
             lanes,
             definitions: Mutex::default(),

@@ -141,7 +141,6 @@ impl Runtime {
             if running.subject == call.subject {
                 return Ok(());
             }
-            turn.wake_members();
             lock(&self.segments.0).exchanged.push(running.subject);
         }
     }

@@ -42,6 +42,27 @@ impl Look {
     }
 }
 
+/// The first spins of a wait, for callers that can do without the rest most of the time.
+pub(super) struct Pause(u32);
+
+impl Pause {
+    #[inline(always)]
+    pub fn new(runtime: &Runtime, timeout: Timeout) -> Self {
+        Self(if runtime.crowded || timeout == Timeout::TEST { 0 } else { SPINS })
+    }
+
+    /// False once they are used up.
+    #[inline(always)]
+    pub fn spin(&mut self) -> bool {
+        if self.0 == 0 {
+            return false;
+        }
+        self.0 -= 1;
+        std::hint::spin_loop();
+        true
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Phase {
     Awake,
@@ -100,12 +121,6 @@ impl Runtime {
                 spins = waiter.pause(&mut look)?;
             }
         }
-    }
-
-    /// How long a quick call may spin for something that could also come from another node.
-    #[inline(always)]
-    pub(super) fn spins_without_network(&self) -> u32 {
-        if self.crowded || self.node.size < usize::from(self.identity.size) { 0 } else { SPINS }
     }
 
     /// Called when a program's poll has found nothing. What it waits for may need this core.

@@ -2,11 +2,16 @@
 //!
 //! In a shared library on x86-64, Rust reaches a thread-local through `__tls_get_addr`, an ordinary
 //! call that costs a third of a small write. A TLS descriptor, which Arm uses anyway, preserves the
-//! registers and still works after `dlopen`.
+//! registers and still works after `dlopen`. Nearly always the loader gives the word the same offset
+//! in every thread, and then even the descriptor is needed only once.
 
 #[cfg(all(target_arch = "x86_64", not(miri)))]
 mod word {
     use std::arch::{asm, global_asm};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    /// The offset, once it is known to hold for all threads, else 0. It orders nothing.
+    static COMMON_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
     /// Two versions of the crate in one program must not share the word.
     macro_rules! symbol {
@@ -30,17 +35,19 @@ mod word {
         ".popsection",
     );
 
-    /// The word's distance from the thread pointer.
+    /// The descriptor, and the word's distance from the thread pointer.
     #[inline(always)]
-    fn offset() -> usize {
-        let offset;
+    fn resolve() -> (*const usize, usize) {
+        let (descriptor, offset);
         // SAFETY: this is the sequence of the ABI's TLS descriptors, which change only `rax` and the
         // flags. Before glibc 2.40 a thread's first use could spoil the vector registers too.
         unsafe {
             asm!(
                 concat!("leaq ", symbol!(), "@tlsdesc(%rip), %rax"),
+                "movq %rax, %r11",
                 concat!("call *", symbol!(), "@tlscall(%rax)"),
                 out("rax") offset,
+                out("r11") descriptor,
                 out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _,
                 out("xmm4") _, out("xmm5") _, out("xmm6") _, out("xmm7") _,
                 out("xmm8") _, out("xmm9") _, out("xmm10") _, out("xmm11") _,
@@ -53,7 +60,15 @@ mod word {
                 options(att_syntax),
             );
         }
-        offset
+        (descriptor, offset)
+    }
+
+    #[inline(always)]
+    fn offset() -> usize {
+        match COMMON_OFFSET.load(Relaxed) {
+            0 => resolve().1,
+            offset => offset,
+        }
     }
 
     #[inline(always)]
@@ -67,9 +82,15 @@ mod word {
     }
 
     pub fn set(value: *const ()) {
+        let (descriptor, offset) = resolve();
+        // SAFETY: unless the linker has put the offset itself in its place, the descriptor is a
+        // function and its argument. Only for a common offset is that argument the result.
+        if descriptor.addr() == offset || unsafe { *descriptor.add(1) } == offset {
+            COMMON_OFFSET.store(offset, Relaxed);
+        }
         // SAFETY: that is the address of this thread's word.
         unsafe {
-            asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) value.expose_provenance(), options(nostack))
+            asm!("mov fs:[{}], {}", in(reg) offset, in(reg) value.expose_provenance(), options(nostack))
         };
     }
 }

@@ -69,6 +69,10 @@ impl Cells<'_> {
     /// The lowest cell of `range` that is set. The range must exist.
     #[inline]
     pub fn find(self, range: Range<usize>, tidying: &Tidying) -> Option<u32> {
+        if range.len() == 1 {
+            // Pairs with the Release store in `set`.
+            return (self.cells[range.start].load(Acquire) != 0).then_some(range.start as u32);
+        }
         if range.len() <= BLOCK { self.scan(range) } else { self.find_wide(range, tidying) }
     }
 
@@ -79,7 +83,12 @@ impl Cells<'_> {
         let mut stale = 0;
         let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
         let mut found = None;
-        'words: for index in blocks.start / 64..blocks.end.div_ceil(64) {
+        let (mut next, end) = (blocks.start / 64, blocks.end.div_ceil(64));
+        'words: while let Some(skipped) =
+            self.summary[next..end].iter().position(|word| word.load(Relaxed) != 0)
+        {
+            let index = next + skipped;
+            next = index + 1;
             let mut bits = self.summary[index].load(Relaxed);
             while bits != 0 {
                 let block = index * 64 + bits.trailing_zeros() as usize;
@@ -110,9 +119,14 @@ impl Cells<'_> {
 
     #[inline]
     fn scan(self, range: Range<usize>) -> Option<u32> {
+        const RUN: usize = 8;
+        let cells = &self.cells[range.clone()];
+        let is_empty =
+            |run: &&[AtomicU32; RUN]| run.iter().fold(0, |any, cell| any | cell.load(Relaxed)) == 0;
+        let skipped = RUN * cells.as_chunks().0.iter().take_while(is_empty).count();
         // Pairs with the Release store in `set`.
-        let place = self.cells[range.clone()].iter().position(|cell| cell.load(Acquire) != 0)?;
-        Some((range.start + place) as u32)
+        let place = cells[skipped..].iter().position(|cell| cell.load(Acquire) != 0)?;
+        Some((range.start + skipped + place) as u32)
     }
 
     /// Clears the bit of a block that is empty. False if another thread is at it.

@@ -22,6 +22,37 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// As [`copy`], with no call for up to 64 bytes.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+pub unsafe fn copy_piece(from: *const u8, to: *mut u8, length: usize) {
+    /// Copies one to two times `N` bytes, and stores only once if that is enough.
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
+        // As in `copy`.
+        fence(Release);
+        // SAFETY: both blocks lie in the ranges, and both are loaded before either is stored.
+        unsafe {
+            let [head, tail] = [0, length - N].map(|at| from.add(at).cast::<[u8; N]>().read());
+            to.cast::<[u8; N]>().write(head);
+            if length > N {
+                to.add(length - N).cast::<[u8; N]>().write(tail);
+            }
+        }
+    }
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        match length {
+            16..32 => ends::<16>(from, to, length),
+            8..16 => ends::<8>(from, to, length),
+            32..=64 => ends::<32>(from, to, length),
+            _ => copy(from, to, length),
+        }
+    }
+}
+
 #[inline(never)]
 unsafe fn copy_any(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller of `copy` vouches for both ranges.

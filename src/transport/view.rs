@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, LazyLock};
 
 use super::cells::Cells;
-use super::copy::copy;
+use super::copy::{copy, copy_piece};
 use super::region::Region;
 use super::request::{Data, Descriptor, Direction};
 use super::shm::home::{Home, State};
@@ -63,6 +63,12 @@ impl Near<'_> {
         })
     }
 
+    /// The bytes that are mapped, or all ones if none are.
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
+        self.bound.wrapping_sub(1)
+    }
+
     /// The word at `offset`, if it is mapped and aligned.
     #[inline(always)]
     pub fn word(&self, offset: u64) -> Option<&AtomicU64> {
@@ -84,6 +90,13 @@ impl Bytes<'_> {
     #[inline(always)]
     pub fn start(self) -> *mut u8 {
         self.start
+    }
+
+    /// As a write by `transfer`, for loops over many small pieces.
+    #[inline(always)]
+    pub fn write_piece(self, remote: Bytes<'_>) {
+        // SAFETY: both ranges were checked against views that are still borrowed.
+        unsafe { copy_piece(self.start, remote.start, self.length.min(remote.length)) }
     }
 
     /// Copies as much as both hold, between this local range and `remote`.

@@ -1,16 +1,18 @@
 //! The rounds of one kind of collective on one group, as steps that never wait.
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::ledger::Round;
 use super::recovery::Recovery;
 use super::rule::{Callback, Rule, Sum};
 use super::team::{Span, Team};
 use super::turn::LaneId;
+use crate::error::ensure;
 use crate::runtime::Runtime;
 use crate::runtime::letters::Letter;
 use crate::sync::bell::Bell;
+use crate::transport::combine::Combine;
+use crate::transport::copy::copy;
 use crate::transport::fabric::Mark;
 use crate::transport::shm::desk::Desk;
 use crate::transport::shm::node::Topic;
@@ -79,7 +81,7 @@ impl Lane {
     }
 
     /// Starts the round whose contribution has been staged.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(&mut self, runtime: &Runtime, call: Call) {
         (self.number, self.added) = (self.number + 1, 0);
         if self.team.spans_nodes() {
@@ -97,7 +99,7 @@ impl Lane {
     }
 
     /// The program has had the result.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self) {
         if !matches!(self.call.take(), Some(Call { rule: Rule::Keep, .. })) {
             self.desk.finish(self.number);
@@ -115,7 +117,7 @@ impl Lane {
     }
 
     /// Moves `Gathering` on, and says whether all of this node's members have arrived.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_gathered(&mut self) -> bool {
         let Stage::Gathering(next) = &mut self.stage else { return false };
         while *next < self.desk.size() && self.desk.has_arrived(*next, self.number) {
@@ -145,6 +147,47 @@ impl Lane {
             *added += 1;
         }
         Ok(())
+    }
+
+    /// Ends a round of `Rule::Keep` by combining the contributions, unless their lengths differ.
+    ///
+    /// # Safety
+    /// `out` must be writable for `length` bytes.
+    #[inline(always)]
+    pub(super) unsafe fn add_up_into(
+        &mut self,
+        how: Combine,
+        out: *mut u8,
+        length: usize,
+    ) -> Result<()> {
+        let Self { desk, number, .. } = self;
+        let mut locate = |member| {
+            let (start, other) = desk.locate(member, *number)?;
+            ensure!(
+                other == length,
+                General,
+                "one member contributed {length} bytes and another {other}"
+            );
+            Ok(start)
+        };
+        let mut add_up = |members: usize| {
+            // Nothing is written before all have been checked.
+            (2..members).try_for_each(|member| locate(member).map(drop))?;
+            let mut left = locate(0)?;
+            if members == 1 {
+                // SAFETY: the caller vouches for `out`, and the desk for the contribution.
+                unsafe { copy(left, out, length) };
+            }
+            for member in 1..members {
+                // SAFETY: as above.
+                unsafe { how.run(out, left, locate(member)?, length) };
+                left = out;
+            }
+            Ok(())
+        };
+        let outcome = add_up(self.team.members.len());
+        desk.finish(*number);
+        outcome
     }
 
     /// Does what can be done now, and says whether the result is there.
@@ -183,8 +226,6 @@ impl Lane {
         let own = (team.position - team.local.start) as usize;
         self.desk.read(own, self.number, |bytes| runtime.ledger.contribute(round, team, bytes))?;
         self.desk.publish(self.number);
-        // Pairs with the same fence of the other members: the last to arrive sees them all.
-        fence(SeqCst);
         Ok(Stage::Gathering(0))
     }
 

@@ -7,6 +7,7 @@
 mod bulk;
 mod lane;
 mod ledger;
+mod outcome;
 mod recovery;
 mod rule;
 mod team;
@@ -28,13 +29,14 @@ use crate::{Result, Timeout};
 
 impl Runtime {
     /// Returns once every member has entered. After a timeout the next call carries on.
+    #[inline]
     pub fn barrier(&self, group: u8, timeout: Timeout) -> Result<()> {
         let deadline = Deadline::new(timeout);
         let mut turn = self.take_turn(group, LaneId::Barrier, &deadline)?;
         if turn.pending().is_none() {
             turn.begin(Call { name: "barrier", rule: Rule::Meet, subject: 0 }, &[])?;
         }
-        turn.complete(&deadline).map(drop)
+        turn.meet(&deadline)
     }
 
     /// Combines `count` elements of all members, position by position. The input is taken at the
@@ -43,6 +45,7 @@ impl Runtime {
     /// # Safety
     /// `send` must be readable and `receive` writable for `count` elements. They may overlap.
     #[allow(clippy::too_many_arguments)]
+    #[inline]
     pub unsafe fn allreduce(
         &self,
         send: *const u8,
@@ -83,7 +86,7 @@ impl Runtime {
     }
 
     /// The call's subject is the size of both buffers.
-    #[inline]
+    #[inline(always)]
     unsafe fn reduce(
         &self,
         call: Call,
@@ -106,6 +109,12 @@ impl Runtime {
         }
         let deadline = Deadline::new(timeout);
         let mut turn = self.take_turn(group, LaneId::Reduce, &deadline)?;
+        // On one node the contributions go straight from the posts to the result.
+        let direct = match call.rule {
+            Rule::Reduce(how) if !turn.lane().team.spans_nodes() => Some(how),
+            _ => None,
+        };
+        let call = if direct.is_some() { Call { rule: Rule::Keep, ..call } } else { call };
         match turn.pending() {
             // SAFETY: the caller vouches for `send`, and the slice ends before `receive` is written.
             None => turn.begin(call, unsafe { std::slice::from_raw_parts(send, size as usize) })?,
@@ -114,6 +123,11 @@ impl Runtime {
                 ActiveCollective,
                 "an {name} of {subject} bytes on group {group} has to finish first"
             ),
+        }
+        if let Some(how) = direct {
+            turn.meet(&deadline)?;
+            // SAFETY: the caller vouches for `receive`.
+            return unsafe { turn.lane().add_up_into(how, receive, size as usize) };
         }
         let result = turn.complete_with(callback, &deadline)?;
         let length = result.len();

@@ -6,8 +6,8 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU64, fence};
 
 use super::node::Node;
 use super::pool::Extent;
@@ -57,26 +57,33 @@ pub fn contribution(
 ) -> Option<Vec<u8>> {
     let post = &find_seat(node, member, key)?.posts.get(lane)?[round as usize % 2];
     let shown = post.shows(key.wrapping_add(round));
-    shown.then(|| read_post(node, post, &mut None, <[u8]>::to_vec).ok())?
+    let mut overflow = None;
+    let (start, length) = shown.then(|| locate(node, post, &mut overflow).ok())??;
+    // SAFETY: the bytes are mapped, and their owner leaves them alone, as said above.
+    Some(unsafe { std::slice::from_raw_parts(start, length) }.to_vec())
 }
 
-#[inline]
-fn read_post<T>(
-    node: &Node,
-    post: &Post,
-    overflow: &mut Option<Extent>,
-    read: impl FnOnce(&[u8]) -> T,
-) -> Result<T> {
+/// Where a post's bytes are, mapped through `overflow` if they are too long for it.
+#[inline(always)]
+fn locate(node: &Node, post: &Post, overflow: &mut Option<Extent>) -> Result<(*const u8, usize)> {
     let length = post.length();
     if length <= INLINE {
-        return Ok(read(post.read(&mut [0; INLINE])));
+        return Ok((post.inline(), length));
     }
     let extent = match overflow {
         Some(extent) if extent.place() == post.place() => extent,
-        _ => overflow.insert(node.pool.attach(post.place())?),
+        _ => attach(node, post, overflow)?,
     };
-    // SAFETY: `bytes` checks the range, and the owner leaves it alone until all have finished.
-    Ok(read(unsafe { std::slice::from_raw_parts(extent.mapping().bytes(0, length), length) }))
+    Ok((extent.mapping().bytes(0, length), length))
+}
+
+#[cold]
+fn attach<'a>(
+    node: &Node,
+    post: &Post,
+    overflow: &'a mut Option<Extent>,
+) -> Result<&'a mut Extent> {
+    Ok(overflow.insert(node.pool.attach(post.place())?))
 }
 
 /// A group's members on this node, numbered from 0.
@@ -156,60 +163,77 @@ impl Drop for Table {
 pub struct Desk {
     table: Arc<Table>,
     lane: usize,
-    /// Part of `table.node`, found once.
+    /// Parts of `table.node`, found once.
     bell: NonNull<Bell>,
+    own: NonNull<Seat>,
     published: u64,
     /// By member and post, the memory of contributions that are too long for it.
     overflow: Vec<[Option<Extent>; POSTS]>,
 }
 
-// SAFETY: the pointer is to a `Sync` value that `table` keeps alive.
+// SAFETY: the pointers are to `Sync` values that `table` keeps alive.
 unsafe impl Send for Desk {}
 
 impl Desk {
     pub fn new(table: &Arc<Table>, lane: usize) -> Self {
         let bell = table.node.group_bell(table.key.wrapping_add(lane as u64)).into();
         let overflow = table.members.iter().map(|_| Default::default()).collect();
-        Self { table: Arc::clone(table), lane, bell, published: 0, overflow }
+        Self {
+            table: Arc::clone(table),
+            lane,
+            bell,
+            own: table.own().into(),
+            published: 0,
+            overflow,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn table(&self) -> &Table {
         &self.table
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn size(&self) -> usize {
         self.table.members.len()
     }
 
     /// Rung by the members that see a round complete on this node. It lives as long as `node`.
-    #[inline]
+    #[inline(always)]
     pub fn bell<'a>(&self, node: &'a Arc<Node>) -> &'a Bell {
         assert!(Arc::ptr_eq(node, &self.table.node));
         // SAFETY: it points into the memory of `node`.
         unsafe { self.bell.as_ref() }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn own(&self) -> &Seat {
+        // SAFETY: it points into the memory of `self.table.node`.
+        unsafe { self.own.as_ref() }
+    }
+
+    #[inline(always)]
     fn stamp(&self, round: u64) -> u64 {
         self.table.key.wrapping_add(round)
     }
 
     /// Copies this rank's contribution into place, where nobody looks before [`Desk::publish`].
-    #[inline]
+    #[inline(always)]
     pub fn stage(&mut self, round: u64, bytes: &[u8]) -> Result<()> {
         self.write(round as usize % 2, bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, round: u64) {
         self.published = round;
-        self.table.own().posts[self.lane][round as usize % 2].publish(self.stamp(round));
+        self.own().posts[self.lane][round as usize % 2].publish(self.stamp(round));
+        // Pairs with the other members' fences here and in `Bell::arm`: the last to arrive sees all
+        // contributions, and the bell armed if anyone sleeps for want of this one.
+        fence(SeqCst);
     }
 
     /// As `stage`, where `fill` writes the `length` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn stage_with(
         &mut self,
         round: u64,
@@ -224,12 +248,12 @@ impl Desk {
         self.stage(round, bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, post: usize, bytes: &[u8]) -> Result<()> {
         if bytes.len() > INLINE {
             return self.overflow(post, bytes.len()).map(|target| target.copy_from_slice(bytes));
         }
-        self.table.own().posts[self.lane][post].fill(bytes);
+        self.own().posts[self.lane][post].fill(bytes);
         Ok(())
     }
 
@@ -246,12 +270,12 @@ impl Desk {
         Ok(unsafe { std::slice::from_raw_parts_mut(extent.mapping().bytes(0, length), length) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_arrived(&self, index: usize, round: u64) -> bool {
         self.shows(index, round as usize % 2, round)
     }
 
-    #[inline]
+    #[inline(always)]
     fn shows(&self, index: usize, post: usize, round: u64) -> bool {
         self.table
             .seat(index)
@@ -259,7 +283,7 @@ impl Desk {
     }
 
     /// Reads the contribution of a member that has arrived, or this rank's staged one.
-    #[inline]
+    #[inline(always)]
     pub fn read<T>(
         &mut self,
         index: usize,
@@ -269,26 +293,34 @@ impl Desk {
         self.read_post(index, round as usize % 2, read)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_post<T>(
         &mut self,
         index: usize,
         post: usize,
         read: impl FnOnce(&[u8]) -> T,
     ) -> Result<T> {
+        let (start, length) = self.locate_post(index, post)?;
+        // SAFETY: the bytes are mapped, and their owner leaves them alone until all have finished.
+        Ok(read(unsafe { std::slice::from_raw_parts(start, length) }))
+    }
+
+    /// The address and length of what `read` lends. They hold until this rank finishes the round.
+    #[inline(always)]
+    pub fn locate(&mut self, index: usize, round: u64) -> Result<(*const u8, usize)> {
+        self.locate_post(index, round as usize % 2)
+    }
+
+    #[inline(always)]
+    fn locate_post(&mut self, index: usize, post: usize) -> Result<(*const u8, usize)> {
         let seat = self.table.seat(index).expect("a member that has arrived");
-        read_post(
-            &self.table.node,
-            &seat.posts[self.lane][post],
-            &mut self.overflow[index][post],
-            read,
-        )
+        locate(&self.table.node, &seat.posts[self.lane][post], &mut self.overflow[index][post])
     }
 
     /// For the first member: passes on the result of a round that spans nodes.
     pub fn announce(&mut self, round: u64, bytes: &[u8]) -> Result<()> {
         self.write(RESULT, bytes)?;
-        self.table.own().posts[self.lane][RESULT].publish(self.stamp(round));
+        self.own().posts[self.lane][RESULT].publish(self.stamp(round));
         Ok(())
     }
 
@@ -301,10 +333,10 @@ impl Desk {
     }
 
     /// Says that this rank has read all it needs of the round.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&self, round: u64) {
         // Pairs with `is_read`.
-        self.table.own().finished[self.lane].store(self.stamp(round), Release);
+        self.own().finished[self.lane].store(self.stamp(round), Release);
     }
 
     /// Whether no other member will read this rank's contributions any more.

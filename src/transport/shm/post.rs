@@ -25,8 +25,10 @@ impl Post {
         self.length.store(bytes.len() as u64, Relaxed);
         for (word, chunk) in self.words.iter().zip(bytes.chunks(8)) {
             let value = match chunk.try_into() {
-                Ok(whole) => u64::from_le_bytes(whole),
-                Err(_) => chunk.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)),
+                Ok(whole) => u64::from_ne_bytes(whole),
+                Err(_) => {
+                    chunk.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)).to_le()
+                }
             };
             word.store(value, Relaxed);
         }
@@ -57,13 +59,8 @@ impl Post {
 
     /// The bytes of a contribution of at most [`INLINE`].
     #[inline]
-    pub fn read<'a>(&self, buffer: &'a mut [u8; INLINE]) -> &'a [u8] {
-        let length = self.length().min(INLINE);
-        for (word, chunk) in self.words[..length.div_ceil(8)].iter().zip(buffer.chunks_exact_mut(8))
-        {
-            chunk.copy_from_slice(&word.load(Relaxed).to_le_bytes());
-        }
-        &buffer[..length]
+    pub fn inline(&self) -> *const u8 {
+        self.words.as_ptr().cast()
     }
 
     /// Where a longer contribution is.
@@ -96,15 +93,15 @@ mod models {
             let [own, other] = [me, 1 - me].map(|member| &self.posts[member][round as usize % 2]);
             own.fill(&[round as u8]);
             own.publish(round);
+            fence(SeqCst);
             if !other.shows(round) {
-                fence(SeqCst);
                 let armed = self.bell.arm();
                 if !other.shows(round) {
                     return Err(armed);
                 }
             }
-            assert_eq!(other.read(&mut [0; INLINE]), [round as u8]);
-            self.bell.ring();
+            assert_eq!(u64::from_le(other.words[0].load(Relaxed)), round);
+            self.bell.ring_after_fence();
             Ok(())
         }
     }

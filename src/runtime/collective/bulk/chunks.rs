@@ -66,7 +66,7 @@ pub(super) fn run(turn: &mut Turn<'_>, task: &Task, deadline: &Deadline) -> Resu
         if turn.pending().is_none() {
             contribute(turn, task, piece, (me, members, root))?;
         }
-        turn.complete(deadline)?;
+        turn.meet(deadline)?;
         let lane = turn.lane();
         match task.kind {
             Kind::Allreduce(how) if by_shares => {

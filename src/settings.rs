@@ -195,3 +195,15 @@ impl<T: Value> Value for Vec<T> {
         text.split_terminator(',').map(T::parse).collect()
     }
 }
+
+#[test]
+fn the_manual_lists_every_setting_with_its_default() {
+    for setting in ALL {
+        let default = match setting.default() {
+            "" => " ".to_owned(),
+            default => format!(" `{default}` "),
+        };
+        let row = format!("| `{}` |{default}|", setting.name());
+        assert!(include_str!("../docs/settings.md").contains(&row), "{row}");
+    }
+}

@@ -1,6 +1,7 @@
 //! Which host runs which ranks, and how each host is reached.
 
 use std::collections::HashMap;
+use std::io::IsTerminal;
 use std::path::Path;
 use std::process::Command;
 
@@ -41,6 +42,8 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
     let variables = job_variables(options, &host_of[0])?;
     let machines = lasting_machine_file(options).is_none().then(|| host_of.join("\n") + "\n");
     let several = sites.len() > 1;
+    // Ranks keep a terminal, so that they stay interactive. Elsewhere a program reads the lines.
+    let lines_could_mix = host_of.len() > 1 && !std::io::stdout().is_terminal();
     for site in &mut sites {
         let remote = !matches!(site.route, Route::Local);
         // The other routes pass the launcher's environment on by themselves.
@@ -56,7 +59,7 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
             directory: directory.map_err(failed("finding the working directory"))?.map(Into::into),
             environment: inherited.into_iter().flatten().chain(variables.clone()).collect(),
             machines: machines.clone(),
-            relay_output: remote || several || options.tag_output,
+            relay_output: remote || several || options.tag_output || lines_could_mix,
             relay_input: remote,
             bind_to_cores: options.bind_to_cores,
             debug: options.debug,

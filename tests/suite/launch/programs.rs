@@ -118,6 +118,12 @@ fn tagged_lines_stay_whole() {
 }
 
 #[test]
+fn lines_written_in_parts_do_not_mix_in_a_file() {
+    let script = "printf $GASPI_RANK; sleep 0.1; echo $GASPI_RANK";
+    assert_eq!(shell_job(&["-n", "3"], script).succeeds().sorted_lines(), ["00", "11", "22"]);
+}
+
+#[test]
 fn binding_gives_ranks_different_cores() {
     let cpus = |bind| {
         let job = shell_job(&["-n", "2", "--bind", bind], "grep Cpus_allowed: /proc/self/status");

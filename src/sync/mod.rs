@@ -36,6 +36,9 @@ impl<T> Deref for Padded<T> {
     }
 }
 
+/// A lock that is released with a plain store, and whose waiters yield instead of sleeping.
+pub type BriefLock<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
+
 /// Locks a mutex. No critical section leaves its data half changed, so poison means nothing.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -31,6 +31,15 @@ pub struct Cells<'a> {
 #[derive(Default)]
 pub struct Tidying(AtomicU32);
 
+/// The place of the first word that is not 0. Runs of zeros take one branch each.
+#[inline(always)]
+fn first_set<T>(words: &[T], load: impl Fn(&T) -> u64) -> Option<usize> {
+    const RUN: usize = 8;
+    let is_empty = |run: &&[T; RUN]| run.iter().fold(0, |any, word| any | load(word)) == 0;
+    let skipped = RUN * words.as_chunks().0.iter().take_while(is_empty).count();
+    Some(skipped + words[skipped..].iter().position(|word| load(word) != 0)?)
+}
+
 impl Cells<'_> {
     /// Publishes earlier stores and wakes the waiters. False if there is no such cell.
     #[inline(always)]
@@ -85,7 +94,7 @@ impl Cells<'_> {
         let mut found = None;
         let (mut next, end) = (blocks.start / 64, blocks.end.div_ceil(64));
         'words: while let Some(skipped) =
-            self.summary[next..end].iter().position(|word| word.load(Relaxed) != 0)
+            first_set(&self.summary[next..end], |word| word.load(Relaxed))
         {
             let index = next + skipped;
             next = index + 1;
@@ -119,14 +128,9 @@ impl Cells<'_> {
 
     #[inline]
     fn scan(self, range: Range<usize>) -> Option<u32> {
-        const RUN: usize = 8;
-        let cells = &self.cells[range.clone()];
-        let is_empty =
-            |run: &&[AtomicU32; RUN]| run.iter().fold(0, |any, cell| any | cell.load(Relaxed)) == 0;
-        let skipped = RUN * cells.as_chunks().0.iter().take_while(is_empty).count();
         // Pairs with the Release store in `set`.
-        let place = cells[skipped..].iter().position(|cell| cell.load(Acquire) != 0)?;
-        Some((range.start + skipped + place) as u32)
+        let place = first_set(&self.cells[range.clone()], |cell| cell.load(Acquire).into())?;
+        Some((range.start + place) as u32)
     }
 
     /// Clears the bit of a block that is empty. False if another thread is at it.

@@ -75,6 +75,8 @@ mod streaming {
 
     pub const LENGTH_MIN: usize = 4 << 20;
     const LINE: usize = 64;
+    /// The processor's own prefetching stops at each page's end.
+    const LOOK_AHEAD: usize = 8 << 10;
 
     /// Source and target fill the last cache. Larger caches than the bound are shared by many cores.
     static THRESHOLD: LazyLock<usize> = LazyLock::new(|| {
@@ -124,6 +126,7 @@ mod streaming {
     #[target_feature(enable = "avx512f")]
     unsafe fn lines_512(from: *const u8, to: *mut u8, length: usize) {
         for at in (0..length).step_by(64) {
+            _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(at + LOOK_AHEAD).cast());
             // SAFETY: `stream` passes whole lines with an aligned target.
             unsafe {
                 _mm512_stream_si512(to.add(at).cast(), _mm512_loadu_si512(from.add(at).cast()))
@@ -134,6 +137,7 @@ mod streaming {
     #[target_feature(enable = "avx")]
     unsafe fn lines_256(from: *const u8, to: *mut u8, length: usize) {
         for at in (0..length).step_by(32) {
+            _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(at + LOOK_AHEAD).cast());
             // SAFETY: `stream` passes whole lines with an aligned target.
             unsafe {
                 _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()))

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::mutex::SpinMutexGuard;
 
 use super::lane::{Call, Lane};
 use crate::Result;
 use crate::error::ensure;
 use crate::runtime::Runtime;
-use crate::sync::lock;
+use crate::sync::{BriefLock, lock};
 use crate::timeout::Deadline;
 use crate::transport::shm::desk::LANES;
 use crate::transport::shm::node::Topic;
@@ -32,7 +32,7 @@ type Guard<'a> = SpinMutexGuard<'a, Option<Box<Lane>>>;
 /// The lanes of one group id, which are empty unless it is committed.
 #[derive(Default)]
 pub struct Lanes {
-    lanes: [SpinMutex<Option<Box<Lane>>, spin::relax::Yield>; LANES],
+    lanes: [BriefLock<Option<Box<Lane>>>; LANES],
     /// How many threads are waiting to take the lanes away.
     pub closing: AtomicU32,
     /// How many are waiting for their turn.

@@ -4,14 +4,14 @@
 //! ring is full it moves on to a larger one. A record counts once its stamp is stored, so a sender
 //! may die at any point.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
 
 use super::node::{Node, Topic};
 use super::pool::{Extent, Place, whole_pages};
 use crate::Result;
-use crate::sync::lock;
+use crate::sync::BriefLock;
 
 /// Records start on a cache line, with a stamp and a length.
 const ALIGNMENT: usize = 64;
@@ -27,8 +27,8 @@ pub struct Mail {
     node: Arc<Node>,
     /// Random, so that no old letter's bytes look like a stamp.
     salt: u64,
-    outgoing: Box<[Mutex<Option<Ring>>]>,
-    incoming: Mutex<Incoming>,
+    outgoing: Box<[BriefLock<Option<Ring>>]>,
+    incoming: BriefLock<Incoming>,
 }
 
 #[derive(Default)]
@@ -113,16 +113,16 @@ fn record_size(length: usize) -> usize {
 
 impl Mail {
     pub fn new(node: Arc<Node>, salt: u64) -> Self {
-        let outgoing = (0..node.size).map(|_| Mutex::default()).collect();
+        let outgoing = (0..node.size).map(|_| BriefLock::default()).collect();
         // Fresh pages are zero, which must not be the stamp of any position.
-        Self { node, salt: salt | 1, outgoing, incoming: Mutex::default() }
+        Self { node, salt: salt | 1, outgoing, incoming: BriefLock::default() }
     }
 
     /// Sends the concatenation of `parts`, and wakes the receiver's threads that sleep on `topic`.
     pub fn send(&self, to: usize, parts: &[&[u8]], topic: Topic) -> Result<()> {
         let length = parts.iter().map(|part| part.len()).sum();
         let size = record_size(length);
-        let mut outgoing = lock(&self.outgoing[to]);
+        let mut outgoing = self.outgoing[to].lock();
         let ring = match &mut *outgoing {
             Some(ring) => ring,
             none => none.insert(self.open_ring(to)?),
@@ -169,7 +169,7 @@ impl Mail {
     /// Hands every letter that has been sent so far to `handle`, with its sender. On return they
     /// have all been handled, by this thread or another. `handle` may send, but not drain.
     pub fn drain(&self, mut handle: impl FnMut(usize, &[u8])) -> Result<()> {
-        let mut incoming = lock(&self.incoming);
+        let mut incoming = self.incoming.lock();
         // Pairs with the Release increment in `open_ring`.
         let senders = self.node.own().senders.load(Acquire);
         if senders != incoming.senders {

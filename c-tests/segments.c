@@ -237,6 +237,31 @@ CASE(create_and_use_resume_after_a_timeout, 2, 0) {
     EQUAL(number(gaspi_segment_num), 2);
 }
 
+/* Another thread of a member may hear of the new segment before that member's call has returned. */
+CASE(create_returns_only_once_every_member_knows_the_segment, 2, 0) {
+    for (gaspi_size_t size = 64; size <= 128; size += 64) {
+        bool returned = false;
+        if (me == last) TIMES_OUT(gaspi_segment_create(0, size, ALL, TEST, 0));
+        meet();
+        if (me != last) returned = gaspi_segment_create(0, size, ALL, BRIEF, 0) == GASPI_SUCCESS;
+        if (me == 0) *shared_word = returned;
+        meet();
+        if (me == last && *shared_word) EQUAL(size_on(0, 0), size);
+        if (!returned) create(0, size);
+        exchange(0, size / 2);
+        OK(gaspi_segment_delete(0));
+    }
+}
+
+CASE(create_succeeds_when_a_member_has_contributed_and_left, 2, DOWN) {
+    start();
+    if (me == last) TIMES_OUT(gaspi_segment_create(0, 64, ALL, TEST, 0));
+    if (me == last) OK(gaspi_proc_term(BLOCK));
+    meet();
+    if (me != last) create(0, 64);
+    if (me != last) EQUAL(size_on(0, last), 64);
+}
+
 CASE(delete_keeps_the_view_of_the_peers, 2, 0) {
     char *data = create(0, 8 * ranks);
     fill(create(1, 8), 8, me);

@@ -78,7 +78,7 @@ impl Runtime {
         }
         let deadline = Deadline::new(timeout);
         let mut turn = self.take_turn(group, LaneId::Setup, &deadline)?;
-        let creation = Creation { id, address: address.addr(), size, group_key: turn.group_key() };
+        let creation = Creation { id, address: address.addr(), size, group_key: turn.team().key };
         let mut book = lock(&self.segments.0);
         if !book.unfinished.contains(&creation) {
             if book.unfinished.iter().any(|other| other.id == id) {
@@ -131,16 +131,24 @@ impl Runtime {
                 own.put(&mut record);
                 turn.begin(call, &record)?;
             }
-            let mut records = turn.complete(deadline)?;
-            let pin = Pin::new();
-            while let (Some(rank), Some(descriptor)) =
-                (Rank::take(&mut records), Descriptor::take(&mut records))
-            {
-                self.views.learn(&pin, rank, descriptor);
+            if let Rule::Gather = running.rule {
+                let mut records = turn.complete(deadline)?;
+                let pin = Pin::new();
+                while let (Some(rank), Some(descriptor)) =
+                    (Rank::take(&mut records), Descriptor::take(&mut records))
+                {
+                    self.views.learn(&pin, rank, descriptor);
+                }
+                // Nobody may return before all have learnt: it could tell another thread of a
+                // member to use the segment.
+                turn.begin(Call { rule: Rule::Meet, ..running }, &[])?;
             }
             if running.subject == call.subject {
-                return Ok(());
+                // Everyone has contributed, so a member that has gone since is no failure.
+                let team = turn.team();
+                return turn.complete_unless(deadline, || team.has_lost_a_member(self)).map(drop);
             }
+            turn.complete(deadline)?;
             lock(&self.segments.0).exchanged.push(running.subject);
         }
     }

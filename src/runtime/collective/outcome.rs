@@ -72,7 +72,7 @@ impl Turn<'_> {
         Ok(self.lane().sum.bytes())
     }
 
-    /// For a commit: false if `withdrawn` says so before the round is complete.
+    /// False if `withdrawn` says so before the round is complete.
     pub fn complete_unless(
         &mut self,
         deadline: &Deadline,

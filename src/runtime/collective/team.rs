@@ -142,6 +142,12 @@ impl Team {
         self.position == self.local.start
     }
 
+    /// Whether any member has gone, or one on this node has deleted the group.
+    pub fn has_lost_a_member(&self, runtime: &Runtime) -> bool {
+        self.members.iter().any(|rank| !runtime.is_present(*rank))
+            || (0..self.neighbours().len()).any(|member| self.table.has_closed(member))
+    }
+
     /// The members on this node, as the table numbers them.
     pub(super) fn neighbours(&self) -> &[Rank] {
         &self.order[self.local.start as usize..self.local.end as usize]

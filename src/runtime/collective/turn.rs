@@ -1,10 +1,12 @@
 //! One thread's use of a lane: taking turns, and starting rounds.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use spin::mutex::SpinMutexGuard;
 
 use super::lane::{Call, Lane};
+use super::team::Team;
 use crate::Result;
 use crate::error::ensure;
 use crate::runtime::Runtime;
@@ -162,8 +164,8 @@ impl<'a> Turn<'a> {
         self.guard.as_deref_mut().expect("a committed group")
     }
 
-    pub fn group_key(&mut self) -> u64 {
-        self.lane().team.key
+    pub fn team(&mut self) -> Arc<Team> {
+        Arc::clone(&self.lane().team)
     }
 
     /// The round that an earlier call left unfinished.

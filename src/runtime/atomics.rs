@@ -72,6 +72,6 @@ fn update_near(
         return Some(Err(Failure::Dead(rank)));
     }
     let word = near.word(offset)?;
-    let old = near.state.is_live().then(|| update.apply(word)).filter(|_| near.outlived_read());
-    Some(old.ok_or(Failure::Unserved(rank)))
+    let old = near.state.is_live().then(|| update.apply(word));
+    Some(old.filter(|old| view.outlived_update(word, update, *old)).ok_or(Failure::Unserved(rank)))
 }

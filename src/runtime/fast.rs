@@ -73,10 +73,13 @@ impl<'a> Quick<'a> {
 
     #[inline(always)]
     fn update(self, (segment, offset, rank): (u8, u64, Rank), update: Update) -> Option<u64> {
-        let target = self.target(segment, rank).filter(|_| offset.is_multiple_of(8))?;
-        let old = update.apply(target.word(offset)?);
-        // If the segment went meanwhile, the general path reports that.
-        target.outlived_read().then_some(old)
+        let view = self.runtime.views.get(self.pin, segment, rank)?;
+        let target = view.near_or_nothing();
+        let word =
+            target.word(offset).filter(|_| target.is_served() && offset.is_multiple_of(8))?;
+        let old = update.apply(word);
+        // If the segment went first, the general path reports that.
+        view.outlived_update(word, update, old).then_some(old)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use super::cells::Cells;
 use super::copy::{copy, copy_piece};
 use super::region::Region;
-use super::request::{Data, Descriptor, Direction};
+use super::request::{Data, Descriptor, Direction, Update};
 use super::shm::home::{Home, State};
 use super::shm::node::{Life, Node};
 use crate::Result;
@@ -191,6 +191,25 @@ impl View {
     #[inline(always)]
     pub fn near_or_nothing(&self) -> &Near<'_> {
         &self.near
+    }
+
+    /// After an atomic that found `old`: whether it came before the owner freed the memory. The
+    /// owner may have deleted the segment because it saw that very update.
+    #[inline(always)]
+    pub fn outlived_update(&self, word: &AtomicU64, update: Update, old: u64) -> bool {
+        self.near.outlived_read() || old != 0 || self.update_of_zero_was_timely(word, update)
+    }
+
+    /// Freed pages read as zeros, so a change that has vanished from them was made before.
+    #[cold]
+    fn update_of_zero_was_timely(&self, word: &AtomicU64, update: Update) -> bool {
+        let state = match &self.route {
+            Route::Mapped(_, Some(parent)) => parent.state(),
+            _ => self.near.state,
+        };
+        let changed = AtomicU64::new(0);
+        update.apply(&changed);
+        !state.is_freed() || changed.into_inner() != 0 && word.load(Acquire) == 0
     }
 
     /// The region, if the segment is this rank's.

@@ -118,4 +118,10 @@ impl State<'_> {
         // Pairs with the store in `mark_deleted`.
         self.0.load(Acquire) == LIVE
     }
+
+    /// Whether its pages have been given back.
+    pub fn is_freed(self) -> bool {
+        // Keeps later loads from the pages after this one.
+        self.0.load(Acquire) == FREED
+    }
 }

@@ -102,6 +102,73 @@ CASE(a_full_queue_does_not_matter, 1, 0) {
     EQUAL(add(next, 0, 1), 0);
 }
 
+/* The owner spins on a word of its own memory, and goes as soon as rank 1 has changed it. */
+static void await_an_atomic(void) {
+    static _Atomic uint64_t word;
+    word = 0;
+    start();
+    OK(gaspi_segment_use(0, (void *)&word, sizeof word, ALL, BLOCK, 0));
+    meet();
+    if (me == 1) EQUAL(add(0, 0, 1), 0);
+    while (me == 0 && word == 0) {}
+}
+
+CASE(an_atomic_succeeds_if_its_target_terminates_on_seeing_it, 2, DOWN) {
+    for (int round = 0; round < 3; round++) {
+        await_an_atomic();
+        OK(gaspi_proc_term(BLOCK));
+    }
+}
+
+CASE(an_atomic_succeeds_if_its_target_exits_on_seeing_it, 2, DEATHS) {
+    await_an_atomic();
+    if (me != 0) return;
+    pass_and_leave();
+    exit(0);
+}
+
+#ifdef __x86_64__
+enum { TRAP_FLAG = 0x100, STEPS_MAX = 150, OWNER_LOOKS = 1, FINISHED = 2 };
+static int steps;
+
+/* Runs after each instruction, and waits until the owner has looked at its word. */
+static void let_the_owner_look(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    unsigned long idle = 0;
+    if (atomic_compare_exchange_strong(shared_word, &idle, OWNER_LOOKS))
+        while (*shared_word == OWNER_LOOKS) usleep(50);
+    if (++steps == STEPS_MAX || *shared_word == FINISHED)
+        ((ucontext_t *)context)->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
+}
+
+static void begin_stepping(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    struct sigaction step = {.sa_sigaction = let_the_owner_look, .sa_flags = SA_SIGINFO};
+    sigaction(SIGTRAP, &step, NULL);
+    ((ucontext_t *)context)->uc_mcontext.gregs[REG_EFL] |= TRAP_FLAG;
+}
+
+/* The caller loses its core straight after the instruction that changes the word. */
+CASE(an_atomic_succeeds_if_its_target_deletes_the_segment_on_seeing_it, 2, OWN_JOB) {
+    struct sigaction begin = {.sa_sigaction = begin_stepping, .sa_flags = SA_SIGINFO};
+    CHECK(sigaction(SIGUSR1, &begin, NULL) == 0);
+    start();
+    volatile uint64_t *word = create(0, 8);
+    if (me == 1) {
+        gaspi_atomic_value_t old = add(0, 0, 0);
+        raise(SIGUSR1);
+        gaspi_return_t code = gaspi_atomic_fetch_add(0, 0, 0, 1, &old, BLOCK);
+        OK(code);
+        EQUAL(old, 0);
+    }
+    if (me != 0) return;
+    for (bool asked; asked = *shared_word == OWNER_LOOKS, *word == 0; usleep(50))
+        if (asked) *shared_word = 0;
+    OK(gaspi_segment_delete(0));
+    *shared_word = FINISHED;
+}
+#endif
+
 #define BOTH_GIVE(code, segment, offset, rank, old)                                                \
     do {                                                                                           \
         GIVES(code, gaspi_atomic_fetch_add(segment, offset, rank, 1, old, TEST));                  \

@@ -2,6 +2,7 @@
 #include "support/suite.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -113,6 +114,24 @@ CASE(a_handler_terminates_inside_a_call, 1, OWN_JOB) {
     if (me % 3 == 0) take(0, 1);
     if (me % 3 == 1) OK(gaspi_passive_receive(0, 0, &sender, 8, BLOCK));
     for (;;) POST(0, gaspi_write(0, 0, next, 0, MIB, 64, 0, BLOCK));
+}
+
+/* A fault stops the call at a point where it holds locks. */
+CASE(a_handler_terminates_after_a_fault_inside_a_call, 2, OWN_JOB) {
+    gaspi_rank_t sender;
+    char *memory = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    start();
+    OK(gaspi_segment_bind(0, memory, 8, 0));
+    if (me == 1) TIMES_OUT(gaspi_passive_send(0, 0, 0, 8, TEST));
+    meet();
+    if (me == 0) {
+        handle(SIGSEGV, terminate);
+        CHECK(mprotect(memory, 8, PROT_READ) == 0);
+        gaspi_passive_receive(0, 0, &sender, 8, BLOCK);
+        fail(HERE, "the receive did not fault");
+    }
+    await_exit(0);
+    check_all_healthy();
 }
 
 static void kill_the_others(int number) {

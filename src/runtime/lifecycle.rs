@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use super::Runtime;
 use super::join::{Joined, join};
 use crate::control::Presence;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::startup::Start;
 use crate::sync::epoch::{self, Root, Stay};
 use crate::sync::lock;
 use crate::timeout::Deadline;
+use crate::transport::fabric::Fabric;
 use crate::transport::shm::node::Topic;
-use crate::{Config, ErrorKind, Rank, Result, Timeout, settings};
+use crate::{Config, ErrorKind, Rank, Result, Timeout, os, settings};
 
 pub(super) static CURRENT: Root<Runtime> = Root::empty();
 /// The packed identity while the rank is up, else 0. Signal handlers read it.
@@ -24,6 +25,8 @@ static STARTING: Mutex<Option<Start<Joined>>> = Mutex::new(None);
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const STRAGGLERS: Duration = Duration::from_millis(200);
+/// How long a signal handler that has interrupted a call waits for the rank's ending.
+const HANDLER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A rank's place in its job and on its host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +66,7 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
         *starting = None;
     }
     let runtime = outcome?.into_runtime();
-    watch_process(&runtime);
+    watch_process();
     let Identity { rank, size, local_rank, local_size } = runtime.identity;
     CURRENT.replace(Some(runtime));
     let fields = [local_size, local_rank, size, rank];
@@ -76,15 +79,45 @@ pub fn term(_timeout: Timeout) -> Result<()> {
     // The child of a fork stops here, before a lock that another thread may have held.
     ensure!(!CURRENT.is_empty(), NotInitialized, "this process is in no job");
     ensure!(IDENTITY.swap(0, Relaxed) != 0, NotInitialized, "this process is leaving its job");
-    let _turn = lock(&STARTING);
-    let runtime = CURRENT.replace(None).ok_or_else(|| error!(NotInitialized, "no job"))?;
-    runtime.close(Presence::Left);
-    drop(runtime);
+    if epoch::is_held_here() {
+        return with(|runtime| {
+            let is_hopeless = || CURRENT.is_empty() && runtime.has_interrupted_network();
+            if !run_aside(leave, is_hopeless) {
+                runtime.leave_abruptly();
+            }
+            Ok(())
+        });
+    }
+    leave();
     let start = Instant::now();
-    while !epoch::collect() && !epoch::is_held_here() && start.elapsed() < STRAGGLERS {
+    while !epoch::collect() && start.elapsed() < STRAGGLERS {
         std::thread::sleep(Duration::from_micros(100));
     }
     Ok(())
+}
+
+fn leave() {
+    let _turn = lock(&STARTING);
+    if let Some(runtime) = CURRENT.replace(None) {
+        runtime.close(Presence::Left);
+    }
+}
+
+/// For a signal handler that has interrupted a call, which may hold any lock that `work` needs:
+/// another thread does it, and this one waits a bounded time. False if it has not finished.
+fn run_aside(work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
+    let Ok(thread) = os::thread::spawn("gaspi-ending", work) else {
+        work();
+        return true;
+    };
+    let start = Instant::now();
+    while !thread.is_finished() {
+        if is_hopeless() || start.elapsed() > HANDLER_PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    thread.join().is_ok()
 }
 
 /// Lends the runtime, or gives `NotInitialized`.
@@ -108,30 +141,48 @@ pub fn idle() {
 }
 
 /// Arranges for a fork, and for an exit without term.
-fn watch_process(runtime: &Runtime) {
+fn watch_process() {
     extern "C" fn in_child() {
         IDENTITY.store(0, Relaxed);
         CURRENT.forget();
     }
-    extern "C" fn at_exit() {
+    fn send_last_words() {
         let _ = with(|runtime| {
             runtime.send_last_words();
             Ok(())
         });
     }
-    static FORK: Once = Once::new();
-    static EXIT: Once = Once::new();
-    // SAFETY: the handler only stores to atomics, and the library is never unloaded.
-    FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
-    if runtime.fabric.get().is_some() {
-        // SAFETY: the library is never unloaded.
-        EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+    extern "C" fn at_exit() {
+        if !epoch::is_held_here() {
+            send_last_words();
+        } else if with(|runtime| Ok(runtime.has_interrupted_network())) == Ok(false) {
+            run_aside(send_last_words, || false);
+        }
     }
+    static HOOKS: Once = Once::new();
+    // SAFETY: the fork handler only stores to atomics, and the library is never unloaded.
+    HOOKS.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        libc::atexit(at_exit);
+    });
 }
 
 impl Runtime {
-    /// Gets everything that this rank has posted or contributed to the other nodes.
+    fn has_interrupted_network(&self) -> bool {
+        self.fabric.get().is_some_and(Fabric::is_interrupted)
+    }
+
+    /// Tells the others that this rank has left, with no lock that a call could hold.
+    fn leave_abruptly(&self) {
+        self.node.own().life.end(Presence::Left);
+        if let Some(fabric) = self.fabric.get() {
+            fabric.leave_abruptly();
+        }
+    }
+
+    /// Gets everything that this rank has posted, contributed or answered to the other ranks.
     fn send_last_words(&self) {
+        self.finish_serving();
         if let Some(fabric) = self.fabric.get() {
             fabric.drain();
             self.tend_collectives();
@@ -141,8 +192,7 @@ impl Runtime {
         }
     }
 
-    /// Ends this rank's part. It takes no lock that a waiting call holds, so that it works in a
-    /// signal handler that has interrupted one.
+    /// Ends this rank's part. It takes no lock that a call holds while it sleeps.
     pub(super) fn close(&self, how: Presence) {
         // The bells' fences publish it.
         self.closed.store(true, Relaxed);

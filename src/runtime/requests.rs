@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Runtime;
 use super::letters::Letter;
@@ -34,6 +35,8 @@ wire_enum! {
 #[derive(Default)]
 pub(super) struct Requests {
     open: Mutex<Open>,
+    /// Held from running a peer's request until its reply has been sent.
+    serving: Mutex<()>,
     /// Confirmations that a call timed out on, by rank and subject.
     unconfirmed: Mutex<HashMap<(Rank, u64), Ticket>>,
 }
@@ -103,8 +106,16 @@ impl Runtime {
         request: Request,
         bytes: &[u8],
     ) {
-        let reply = self.run_request(target, request, bytes);
+        let _serving = lock(&self.requests.serving);
+        // `finish_serving` takes the lock after this is set.
+        let is_open = !self.closed.load(Relaxed);
+        let reply = is_open.then(|| self.run_request(target, request, bytes)).flatten();
         self.tell(from, &Letter::Reply { id, served: reply.is_some() }, &reply.unwrap_or_default());
+    }
+
+    /// Returns once every request whose effect the program can have seen has been answered.
+    pub(super) fn finish_serving(&self) {
+        drop(lock(&self.requests.serving));
     }
 
     /// The reply's bytes, or `None` if the segment has gone.

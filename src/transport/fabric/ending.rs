@@ -90,6 +90,16 @@ impl Fabric {
         }
     }
 
+    /// Whether this is a signal handler that has interrupted the engine, so that nothing can move.
+    pub fn is_interrupted(&self) -> bool {
+        self.shared.engine.is_held_here()
+    }
+
+    /// Tells the others that this rank has left, without the engine.
+    pub fn leave_abruptly(&self) {
+        self.mesh.leave();
+    }
+
     pub(super) fn shut_down(&self) {
         self.shared.bell.stop();
         let thread = lock(&self.thread).take();

@@ -58,6 +58,10 @@ impl EngineLock {
         self.guard(self.acquire()?)
     }
 
+    pub fn is_held_here(&self) -> bool {
+        INSIDE.get()
+    }
+
     /// For polling, which gives way to every other use: the mutex is not fair.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_>> {

@@ -39,7 +39,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(plan: Plan) -> Result<Self> {
         if let Some(directory) = &plan.directory {
-            let doing = format_args!("cannot enter the working directory {}", directory.display());
+            let doing = format!("cannot enter the working directory {}", directory.display());
             std::env::set_current_dir(directory).map_err(failed(doing))?;
         }
         let planned = plan.environment.iter().rfind(|variable| variable.name == "PATH");

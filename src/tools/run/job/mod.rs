@@ -267,7 +267,7 @@ impl Job {
             return;
         }
         let local_ranks_have_it = from_terminal && signal != libc::SIGHUP;
-        let message = format_args!("ending the job on {}", signals::name(signal));
+        let message = format!("ending the job on {}", signals::name(signal));
         self.abort_with(Abort::QUIET, message, |host| {
             (!(host.is_local && local_ranks_have_it)).then_some(signal)
         });

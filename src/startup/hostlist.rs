@@ -1,5 +1,6 @@
 //! Slurm's short forms for lists of nodes and of task counts.
 
+use super::machinefile::NAME_MAX;
 use crate::Rank;
 
 /// A job cannot use more nodes than it has ranks.
@@ -24,18 +25,31 @@ pub fn counts(list: &str) -> Option<Vec<usize>> {
     }))
 }
 
+/// Builds no name before it knows that their number and length are within the limits.
 fn expand_pattern(mut pattern: &str) -> Option<Vec<String>> {
-    let mut names = vec![String::new()];
+    let (mut parts, mut count, mut longest) = (Vec::new(), 1, 0);
     while let Some((text, rest)) = pattern.split_once('[') {
         let (ranges, rest) = rest.split_once(']')?;
         let numbers = concatenate(ranges.split(',').map(expand_range))?;
-        names = concatenate(names.iter().map(|name| {
-            Some(numbers.iter().map(|number| format!("{name}{text}{number}")).collect())
-        }))?;
+        count *= numbers.len();
+        longest += text.len() + numbers.iter().map(String::len).max()?;
+        if count > LENGTH_MAX || longest > NAME_MAX || text.contains(']') {
+            return None;
+        }
+        parts.push((text, numbers));
         pattern = rest;
     }
-    let names = names.into_iter().map(|name| name + pattern);
-    names.map(|name| (!name.is_empty() && !name.contains(']')).then_some(name)).collect()
+    longest += pattern.len();
+    let name = |index: usize| {
+        let (mut name, mut stride) = (String::with_capacity(longest), count);
+        for (text, numbers) in &parts {
+            stride /= numbers.len();
+            name.extend([*text, numbers[index / stride % numbers.len()].as_str()]);
+        }
+        name + pattern
+    };
+    let fits = (1..=NAME_MAX).contains(&longest) && !pattern.contains(']');
+    fits.then(|| (0..count).map(name).collect())
 }
 
 /// The digits of the first number set the width of all.
@@ -69,6 +83,15 @@ mod tests {
     }
 
     #[test]
+    fn a_short_list_cannot_fill_the_memory() {
+        let padded = |length| format!("{}[9-10]x", "n".repeat(length));
+        assert_eq!(names(&padded(NAME_MAX - 3)).unwrap()[1].len(), NAME_MAX);
+        assert_eq!(names(&padded(NAME_MAX - 2)), None);
+        assert_eq!(names(&format!("[1-65535]{}", "n".repeat(4000))), None);
+        assert_eq!(names(&format!("[1-65535]{}", "[1]".repeat(4000))), None);
+    }
+
+    #[test]
     fn expands_counts() {
         assert_eq!(counts("4(x2),3").unwrap(), [4, 4, 3]);
         for bad in ["", "4(x", "4(2)", "x", "1(x65535),1"] {
@@ -77,6 +100,13 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn counts_come_back(runs in prop::collection::vec((any::<Rank>(), 1..9usize), 1..6)) {
+            let items: Vec<_> = runs.iter().map(|(count, times)| format!("{count}(x{times})")).collect();
+            let all = runs.iter().flat_map(|&(count, times)| vec![count.into(); times]).collect();
+            prop_assert_eq!(counts(&items.join(",")), Some(all));
+        }
+
         #[test]
         fn names_keep_no_list_syntax(list in "[-n019,\\[\\]]{0,12}") {
             for name in names(&list).unwrap_or_default() {

@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Rank, Result};
 /// Room for the longest host name on the line of every rank.
 const BYTES_MAX: usize = 16 << 20;
 const RANKS_MAX: usize = Rank::MAX as usize;
-const NAME_MAX: usize = 253;
+pub(super) const NAME_MAX: usize = 253;
 
 /// The host of each rank. Names come in lower case and addresses in their shortest form, so that
 /// two spellings of one host compare equal. None starts with a dash.

@@ -2,13 +2,16 @@
 //!
 //! PMI-2 servers also speak version 1 of the wire protocol, which has all that we need.
 
+pub mod reply;
+
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader};
 use std::net::TcpStream;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use self::reply::Reply;
 use super::source::Source;
 use super::star::send_all;
 use super::{environment, mpi};
@@ -18,7 +21,6 @@ use crate::{Error, ErrorKind, Rank, Result};
 
 /// The bytes of a card in one value. In hexadecimal, the command fits the 1024 that servers read.
 const PIECE_MAX: usize = 320;
-const REPLY_MAX: u64 = 4096;
 
 /// A launcher gives each process one connection, so it lasts until the process exits.
 static CLIENT: Mutex<Option<Client>> = Mutex::new(None);
@@ -148,18 +150,8 @@ impl Client {
         (0..self.size).map(|rank| self.get_card(rank)).collect()
     }
 
-    /// Fetches pieces until they make up the length that the first one states.
     fn get_card(&mut self, rank: Rank) -> io::Result<Vec<u8>> {
-        let (mut bytes, mut index) = (Vec::new(), 0);
-        loop {
-            let reply = self.ask(&format!("get {}", self.key(rank, index)), "get_result")?;
-            let digits: String = reply.parse("value")?;
-            bytes.extend(from_hexadecimal(&digits).ok_or_else(|| reply.unexpected())?);
-            if let Some(card) = Vec::from_bytes(&bytes) {
-                return Ok(card);
-            }
-            index += 1;
-        }
+        reply::join_card(|index| self.ask(&format!("get {}", self.key(rank, index)), "get_result"))
     }
 
     fn key(&self, rank: Rank, index: usize) -> String {
@@ -172,13 +164,7 @@ impl Client {
     }
 
     fn reply(&mut self, expected: &str) -> io::Result<Reply> {
-        let mut line = String::new();
-        if self.socket.by_ref().take(REPLY_MAX).read_line(&mut line)? == 0 {
-            return Err(io::Error::other("the launcher closed the connection"));
-        }
-        let reply = Reply(line);
-        let good = reply.field("cmd") == Some(expected) && reply.field("rc").unwrap_or("0") == "0";
-        if good { Ok(reply) } else { Err(reply.unexpected()) }
+        Reply::read(&mut self.socket, expected)
     }
 }
 
@@ -194,27 +180,5 @@ fn inherited_socket(number: RawFd) -> io::Result<File> {
             Err(io::Error::last_os_error())
         }
         _ => Err(io::Error::other("that is no open socket; a wrapper may have closed it")),
-    }
-}
-
-fn from_hexadecimal(digits: &str) -> Option<Vec<u8>> {
-    let byte = |start| u8::from_str_radix(digits.get(start..start + 2)?, 16).ok();
-    (0..digits.len().max(1)).step_by(2).map(byte).collect()
-}
-
-/// A line of `name=value` fields.
-struct Reply(String);
-
-impl Reply {
-    fn field(&self, name: &str) -> Option<&str> {
-        self.0.split_whitespace().find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
-    }
-
-    fn parse<T: std::str::FromStr>(&self, name: &str) -> io::Result<T> {
-        self.field(name).and_then(|text| text.parse().ok()).ok_or_else(|| self.unexpected())
-    }
-
-    fn unexpected(&self) -> io::Error {
-        io::Error::other(format!("the launcher answered {:.200?}", self.0.trim_end()))
     }
 }

@@ -4,7 +4,8 @@ PREFIX ?= /usr/local## Where `install` puts it
 DESTDIR ?=## A folder that stands for / in `install` and `uninstall`
 PROFILE ?= release## The cargo profile: release, or quick for work on the library
 ABIS ?= 1.6 1.5## The GPI-2 ABIs to build; 1.6 alone halves a rebuild, but Julia needs 1.5
-ONLY ?=## Makes `test` run only the integration tests whose names contain one of these words
+ONLY ?=## Limits `test` to the integration tests whose names contain one of these words, and `fuzz` to these targets
+SECONDS ?= 30## How long `fuzz` runs each parser
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
@@ -31,7 +32,7 @@ record = mkdir -p $(@D) && { echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@; }
 # Paths reach the scripts through the environment, where no character is special.
 export CARGO CARGO_TARGET_DIR PREFIX DESTDIR
 .DELETE_ON_ERROR:
-.PHONY: all demo test lint bench install uninstall dist clean help FORCE
+.PHONY: all demo test lint fuzz bench install uninstall dist clean help FORCE
 
 all: build/staged ## Build everything into build/prefix
 
@@ -43,6 +44,9 @@ test: ## Install what the tests need, then run the lints and all tests
 
 lint: ## Check formatting, clippy, shell scripts and the generated headers
 	@scripts/lint.sh
+
+fuzz: ## Run the parsers under libFuzzer
+	@fuzz/run.sh '$(SECONDS)' $(ONLY)
 
 bench: all ## Measure gaspi-rs beside MPI and OpenSHMEM; ARGS go to the driver
 	-@scripts/test-deps.sh bench

@@ -40,6 +40,8 @@ mod capi;
 mod config;
 mod control;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod observe;
 mod os;
 mod report;

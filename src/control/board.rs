@@ -41,8 +41,11 @@ fn now() -> Duration {
 pub fn read(board: BorrowedFd<'_>) -> Vec<Notice> {
     let mut bytes = vec![0; ENTRIES * ENTRY_SIZE];
     let length = rustix::io::pread(board, &mut bytes, 0).unwrap_or(0);
-    let entries =
-        bytes[..length].chunks(ENTRY_SIZE).filter_map(|mut bytes| Entry::take(&mut bytes));
+    notices(&bytes[..length])
+}
+
+fn notices(bytes: &[u8]) -> Vec<Notice> {
+    let entries = bytes.chunks(ENTRY_SIZE).filter_map(|mut bytes| Entry::take(&mut bytes));
     let notice = |Entry { thread, since_nanoseconds, text }| {
         let waited = now().saturating_sub(Duration::from_nanos(since_nanoseconds));
         Notice { thread, waited, text }
@@ -111,5 +114,41 @@ impl Drop for Posting<'_> {
         self.entry.thread = 0;
         self.write();
         self.board.taken.fetch_and(!(1 << self.index), Release);
+    }
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    crate::fuzz::encodes_back::<Entry>(bytes);
+    let notices = notices(bytes);
+    assert!(notices.len() <= bytes.len().div_ceil(ENTRY_SIZE));
+    assert!(notices.iter().all(|notice| notice.thread != 0 && notice.text.len() <= TEXT_MAX));
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn notices_read_back_until_they_are_dropped(texts in prop::collection::vec(".{1,300}", 0..4)) {
+            let board = Board::new()?;
+            let post = |text: &String| {
+                let mut posting = board.claim(Duration::ZERO).unwrap();
+                posting.show(text.clone());
+                posting
+            };
+            let postings: Vec<_> = texts.iter().map(post).collect();
+            let notices = read(board.file());
+            prop_assert_eq!(notices.len(), texts.len());
+            for (notice, text) in notices.iter().zip(&texts) {
+                prop_assert!(text.starts_with(&notice.text));
+                prop_assert!(notice.text.len() >= text.len().min(TEXT_MAX - 3));
+            }
+            drop(postings);
+            prop_assert_eq!(read(board.file()), []);
+        }
     }
 }

@@ -20,7 +20,7 @@ use crate::{Config, Rank, Result};
 
 wire_struct! {
     /// What every rank tells the others.
-    struct Card {
+    pub(super) struct Card {
         wants_fabric: bool,
         /// Equal for ranks that run on one kernel, even in different containers.
         kernel: u128,

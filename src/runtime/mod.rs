@@ -6,6 +6,8 @@ mod atomics;
 mod collective;
 mod completions;
 pub mod fast;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod groups;
 mod join;
 mod letters;

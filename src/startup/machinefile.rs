@@ -125,6 +125,27 @@ fn canonical_host(text: &str) -> Option<String> {
     (name.len() <= NAME_MAX && name.split('.').all(is_label) && !numeric).then(|| name.to_owned())
 }
 
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    match parse(bytes) {
+        Ok(mut hosts) => {
+            assert!(hosts.len() <= RANKS_MAX);
+            hosts.dedup();
+            for host in hosts {
+                let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+                assert!(
+                    host.len() <= NAME_MAX && host.bytes().all(plain) && !host.starts_with('-')
+                );
+                assert_eq!(parse(host.as_bytes()), Ok(vec![host]));
+            }
+        }
+        Err(fault) => {
+            let breaks = bytes.iter().filter(|byte| b"\r\n".contains(byte)).count();
+            assert!((1..=breaks + 1).contains(&fault.line));
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -2,6 +2,8 @@
 
 mod environment;
 pub mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod hostlist;
 pub mod hosts;
 mod link;

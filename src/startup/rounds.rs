@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 wire_enum! {
     /// Its form never changes, so that different versions can tell each other so.
-    enum Card {
+    pub(super) enum Card {
         0 => Given { version: String, content: Blob },
         1 => Failed { reason: String },
         /// The rank failed only because another one did, whose reason is the better one.

@@ -29,7 +29,7 @@ pub struct Placement {
 
 wire_struct! {
     /// A rank's first card.
-    struct Introduction {
+    pub(super) struct Introduction {
         node: String,
         host: String,
         /// Names the socket on which the rank hands out descriptors if it is its node's lowest.

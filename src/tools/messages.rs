@@ -164,6 +164,12 @@ wire_struct! {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    crate::fuzz::frames_encode_back::<Order>(bytes);
+    crate::fuzz::frames_encode_back::<Report>(bytes);
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

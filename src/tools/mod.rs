@@ -21,6 +21,8 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Command};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::messages::fuzz;
 use crate::{Error, Result, report};
 
 /// Runs a tool with its command line. Every failure is one line on stderr and status 1.

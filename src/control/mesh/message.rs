@@ -57,6 +57,27 @@ impl Message {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+fn frames(messages: &[Message]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    messages.iter().for_each(|message| message.put_frame(&mut bytes));
+    bytes
+}
+
+/// Whatever is accepted encodes to the same bytes, and whatever waits is short.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let (mut input, mut taken) = (bytes.to_vec(), Vec::new());
+    let end = loop {
+        match Message::take_frame(&mut input) {
+            Ok(Some(message)) => taken.push(message),
+            end => break end,
+        }
+    };
+    assert!(end.is_err() || input.len() < LONGEST + 2);
+    assert_eq!([frames(&taken), input].concat(), bytes);
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -77,25 +98,6 @@ mod tests {
         ]
     }
 
-    fn frames(messages: &[Message]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        messages.iter().for_each(|message| message.put_frame(&mut bytes));
-        bytes
-    }
-
-    /// Whatever is accepted encodes to the same bytes, and whatever waits is short.
-    fn check_bytes(bytes: &[u8]) {
-        let (mut input, mut taken) = (bytes.to_vec(), Vec::new());
-        let end = loop {
-            match Message::take_frame(&mut input) {
-                Ok(Some(message)) => taken.push(message),
-                end => break end,
-            }
-        };
-        assert!(end.is_err() || input.len() < LONGEST + 2);
-        assert_eq!([frames(&taken), input].concat(), bytes);
-    }
-
     proptest! {
         #[test]
         fn messages_survive_any_split(messages in vec(message(), 0..6), piece in 1..200usize) {
@@ -109,7 +111,7 @@ mod tests {
 
         #[test]
         fn any_bytes_are_harmless(bytes in vec(prop_oneof![0..6u8, any::<u8>()], 0..64)) {
-            check_bytes(&bytes);
+            fuzz(&bytes);
         }
 
         #[test]
@@ -120,7 +122,7 @@ mod tests {
         ) {
             let mut bytes = frames(&messages);
             *place.get_mut(&mut bytes) = byte;
-            check_bytes(&bytes);
+            fuzz(&bytes);
         }
     }
 }

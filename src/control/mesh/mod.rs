@@ -32,6 +32,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
 
 use self::ledger::Ledger;
+#[cfg(any(test, fuzzing))]
+pub use self::message::fuzz;
 use self::roster::Roster;
 use self::socket::Listener;
 use self::worker::{Order, Worker};

@@ -173,3 +173,12 @@ fn collect(links: &mut [(Rank, Link)], hub: Rank, card: &[u8]) -> Answer {
         Err(reason) => Answer::Failed { reason },
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    use crate::fuzz::frames_encode_back;
+
+    frames_encode_back::<handshake::Greeting>(bytes);
+    frames_encode_back::<handshake::Verdict>(bytes);
+    frames_encode_back::<Answer>(bytes);
+}

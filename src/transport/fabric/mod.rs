@@ -10,6 +10,8 @@ mod departure;
 mod descriptors;
 mod ending;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod incoming;
 mod issue;
 mod lane;

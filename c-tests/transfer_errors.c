@@ -183,3 +183,19 @@ CASE(a_deleted_local_segment_is_refused, 1, 0) {
     OK(gaspi_segment_delete(2));
     for (enum call call = 0; call < CALLS; call++) REFUSED(GASPI_ERR_INV_LOC_OFF, it.local = 2);
 }
+
+/* Offset plus size passes 2^63, where a signed comparison would turn round. */
+CASE(a_list_refuses_offsets_near_half_the_range, 1, 0) {
+    gaspi_segment_id_t large = 0, small = 1;
+    gaspi_offset_t zero = 0, far = INT64_MAX;
+    gaspi_size_t size = KIB, one = 1;
+    create(large, size);
+    create(small, 16);
+    OK(gaspi_write_list(1, &small, &zero, next, &large, &zero, &one, 0, BLOCK));
+    OK(gaspi_write_list(1, &large, &zero, next, &small, &zero, &one, 0, BLOCK));
+    GIVES(GASPI_ERR_INV_REM_OFF,
+          gaspi_write_list(1, &large, &zero, next, &small, &far, &size, 0, BLOCK));
+    GIVES(GASPI_ERR_INV_LOC_OFF,
+          gaspi_write_list(1, &small, &far, next, &large, &zero, &size, 0, BLOCK));
+    settle();
+}

@@ -191,7 +191,8 @@ pub fn write_list(
                 let others = (transfer.local_segment ^ first.local_segment)
                     | (transfer.remote_segment ^ first.remote_segment);
                 let spare = |near: &Near<'_>, offset: u64| {
-                    offset | near.size().wrapping_sub(offset).wrapping_sub(size)
+                    let rest = near.size().wrapping_sub(offset);
+                    offset | rest | rest.wrapping_sub(size)
                 };
                 flaws
                     | u64::from(others).wrapping_neg()

@@ -267,7 +267,9 @@ CASE(a_stopped_rank_is_not_dead, 2, OWN_JOB) {
 CASE(term_does_not_wait_for_a_stopped_rank, 2, OWN_JOB) {
     start();
     create(0, 64);
-    exchange(0, 8);
+    /* A stopped rank accepts no new connection, so nothing could reach it without one. */
+    OK(gaspi_write(0, 0, last, 0, 8, 8, 0, BLOCK));
+    settle();
     meet();
     if (me == last) {
         raise(SIGSTOP);

@@ -20,7 +20,7 @@ use crate::control::Presence;
 use crate::transport::request::{Failure, Inbox, Step};
 
 /// The longest that a packed post waits for company if the caller neither polls nor waits.
-const HOLD_MAX: Duration = Duration::from_micros(60);
+const HOLD_MAX: Duration = Duration::from_micros(100);
 /// How long an acknowledgement that nobody waits for may look for a packet to ride on.
 const ACKNOWLEDGEMENT_DELAY: Duration = Duration::from_millis(1);
 

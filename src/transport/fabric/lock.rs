@@ -62,10 +62,10 @@ impl EngineLock {
         INSIDE.get()
     }
 
-    /// For polling, which gives way to every other use: the mutex is not fair.
+    /// For polling, which gives way to every other use.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_>> {
-        if self.waiting.load(Relaxed) > 0 {
+        if self.is_wanted() {
             std::thread::yield_now();
             return None;
         }
@@ -73,16 +73,24 @@ impl EngineLock {
         self.guard((self.engine.try_lock().ok()?, inside))
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&self) -> Option<Held<'_>> {
         let inside = Inside::enter()?;
-        let held = self.engine.try_lock().unwrap_or_else(|_| {
-            self.waiting.fetch_add(1, Relaxed);
-            let held = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
-            self.waiting.fetch_sub(1, Relaxed);
-            held
-        });
-        Some((held, inside))
+        Some((self.engine.try_lock().unwrap_or_else(|_| self.wait()), inside))
+    }
+
+    #[cold]
+    fn wait(&self) -> MutexGuard<'_, Option<Engine>> {
+        self.waiting.fetch_add(1, Relaxed);
+        let held = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
+        self.waiting.fetch_sub(1, Relaxed);
+        held
+    }
+
+    /// Whether another thread waits for the lock. Whoever spins on it must then stand back, since
+    /// the mutex is not fair.
+    pub fn is_wanted(&self) -> bool {
+        self.waiting.load(Relaxed) > 0
     }
 
     #[inline]

@@ -103,15 +103,11 @@ impl Fabric {
         };
         let mesh = Mesh::open(session, Box::new(changed))?;
 
-        let placement = session.placement();
         // Two ranks that connect to each other at once hold two sockets for a moment.
-        descriptors::require_spare(2 * placement.node_of.len().min(FIRST_PEERS))?;
-        let node = placement.node_of[usize::from(placement.rank)];
-        let neighbours = placement.node_of.iter().filter(|&&other| other == node).count();
-        let has_a_core = std::thread::available_parallelism().is_ok_and(|n| n.get() >= neighbours);
+        descriptors::require_spare(2 * session.placement().node_of.len().min(FIRST_PEERS))?;
         let for_thread = shared.clone();
         let thread = os::thread::spawn("gaspi-fabric", move || {
-            thread::run(&for_thread.engine, &for_thread.bell, has_a_core);
+            thread::run(&for_thread.engine, &for_thread.bell);
         })?;
         let thread = Mutex::new(Some(thread));
         Ok(Self { shared, published, mesh, thread, description, process: std::process::id() })

@@ -18,9 +18,14 @@ const BLIND_NAP_MAX: Duration = Duration::from_millis(5);
 const RETRY_NAP_MAX: Duration = Duration::from_millis(20);
 const DEPARTURE_NAP: Duration = Duration::from_millis(2);
 
-/// Requests that follow each other this closely keep the thread awake, each for `LINGER`.
-const DENSE_TRAFFIC: Duration = Duration::from_micros(100);
-const LINGER: Duration = Duration::from_micros(25);
+/// While traffic comes with gaps shorter than this, the thread spins through them: a sleep would
+/// cost both ranks more than the gap. A lone request never makes it spin.
+const LINGER: Duration = Duration::from_micros(100);
+/// A yield that takes longer has let another thread run. The thread then keeps from spinning for
+/// many times as long, since a thread that computes holds the core for a whole time slice.
+const IDLE_YIELD_MAX: Duration = Duration::from_micros(10);
+const BAN_FACTOR: u32 = 100;
+const BAN_MAX: Duration = Duration::from_secs(1);
 
 /// Wakes the thread without the engine's lock.
 pub struct Bell {
@@ -47,23 +52,52 @@ impl Bell {
     }
 }
 
-/// Runs until the bell says stop. With `may_linger`, it has a core to spin on for a moment.
-pub fn run(lock: &EngineLock, bell: &Bell, may_linger: bool) {
-    let mut linger_until = Instant::now();
+/// Spinning between requests, for as long as nobody else wants the core.
+struct Linger {
+    until: Instant,
+    banned_until: Instant,
+}
+
+impl Linger {
+    fn extend(&mut self) {
+        let now = Instant::now();
+        if now >= self.banned_until {
+            self.until = now + LINGER;
+        }
+    }
+
+    fn offer_core(&mut self) {
+        let before = Instant::now();
+        std::thread::yield_now();
+        let lost = before.elapsed();
+        if lost > IDLE_YIELD_MAX {
+            self.until = before;
+            self.banned_until = before + (lost * BAN_FACTOR).min(BAN_MAX);
+        }
+    }
+}
+
+/// Runs until the bell says stop.
+pub fn run(lock: &EngineLock, bell: &Bell) {
+    let mut linger = Linger { until: Instant::now(), banned_until: Instant::now() };
     while !bell.stop.load(Relaxed) {
         let Some(mut engine) = lock.lock() else { return };
-        let (now, last_activity) = (Instant::now(), engine.schedule.last_activity);
+        let now = Instant::now();
         let happened = engine.pass(now);
-        let polled_until = engine.schedule.polled_until(now);
-        if happened && may_linger && now.duration_since(last_activity) < DENSE_TRAFFIC {
-            linger_until = Instant::now() + LINGER;
-        }
         // A caller that is delivering a letter sets the alarm when it has finished.
-        let polled_until = polled_until.or(engine.in_pass.then(|| now + BLIND_NAP_MAX));
+        let delivering = engine.in_pass.then(|| now + BLIND_NAP_MAX);
+        let polled_until = engine.schedule.polled_until(now).or(delivering);
+        let lingers = now < linger.until;
         if polled_until.is_none()
-            && (happened || now < linger_until || !engine.port.endpoint.queue.may_sleep())
+            && (happened || lingers || !engine.port.endpoint.queue.may_sleep())
         {
             engine.release(happened);
+            match (lingers, happened) {
+                (true, true) => linger.extend(),
+                (true, false) => linger.offer_core(),
+                (false, _) => {}
+            }
+            stand_back(lock);
             continue;
         }
         let network = engine.port.endpoint.queue.descriptor().filter(|_| polled_until.is_none());
@@ -72,12 +106,27 @@ pub fn run(lock: &EngineLock, bell: &Bell, may_linger: bool) {
         engine.schedule.wake_at(alarm);
         let timer = engine.schedule.timer().as_raw_fd();
         engine.release(happened);
-        sleep(bell, timer, network);
+        let asleep = Instant::now();
+        // Incoming RMA completes nothing here, so only the descriptor shows that traffic.
+        if sleep(bell, timer, network) && asleep.elapsed() < LINGER {
+            linger.extend();
+        }
     }
 }
 
-/// The engine keeps both descriptors open until this thread has ended.
-fn sleep(bell: &Bell, timer: RawFd, network: Option<RawFd>) {
+/// Lets the program's calls have the lock first, but not for ever.
+fn stand_back(lock: &EngineLock) {
+    if lock.is_wanted() {
+        let start = Instant::now();
+        while lock.is_wanted() && start.elapsed() < LINGER {
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// Says whether the network ended it. The engine keeps both descriptors open until this thread has
+/// ended.
+fn sleep(bell: &Bell, timer: RawFd, network: Option<RawFd>) -> bool {
     let mut watched = [bell.event.as_raw_fd(), timer, network.unwrap_or(-1)]
         .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     // SAFETY: the pointer and the count are those of the array.
@@ -85,6 +134,7 @@ fn sleep(bell: &Bell, timer: RawFd, network: Option<RawFd>) {
     if watched[0].revents != 0 {
         let _ = rustix::io::read(&bell.event, &mut [0; 8]);
     }
+    watched[2].revents != 0
 }
 
 impl Engine {

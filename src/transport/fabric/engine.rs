@@ -14,13 +14,16 @@ use super::link::{Breakage, Link};
 use super::open::Directory;
 use super::peer::Peer;
 use super::port::{LETTERS, Port, Tag};
-use super::schedule::Schedule;
+use super::schedule::{POLLING_LEASE, Schedule};
 use crate::Rank;
 use crate::control::Presence;
 use crate::transport::request::{Failure, Inbox, Step};
 
 /// The longest that a packed post waits for company if the caller neither polls nor waits.
 const HOLD_MAX: Duration = Duration::from_micros(100);
+/// The same for plain writes, which nobody can be waiting for. The alarm of a caller that has just
+/// polled is early enough, and setting a timer costs a virtual machine as much as a send.
+const WRITE_HOLD_MAX: Duration = POLLING_LEASE;
 /// How long an acknowledgement that nobody waits for may look for a packet to ride on.
 const ACKNOWLEDGEMENT_DELAY: Duration = Duration::from_millis(1);
 
@@ -32,6 +35,15 @@ pub struct Published {
     /// A bit for each queue that may have requests outstanding or a failure. It is cleared with
     /// release, which pairs with a waiter's acquire and shows it the data of completed reads.
     pub busy_queues: AtomicU32,
+}
+
+/// What a post ends in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Write,
+    Read,
+    /// A notification or a letter, which the peer may be waiting for.
+    Signal,
 }
 
 pub struct Engine {
@@ -104,8 +116,12 @@ impl Engine {
     pub fn post(&mut self, queue: usize, rank: Rank, steps: &[Step<'_>]) -> Ticket {
         match self.presence(rank) {
             Presence::Present => {
-                let signals = matches!(steps.last(), Some(Step::Notify { .. }));
-                self.submit(queue, rank, steps.iter().map(Item::Step), signals)
+                let ending = match steps.last() {
+                    Some(Step::Notify { .. }) => Ending::Signal,
+                    Some(Step::Read(_) | Step::NotifyHere { .. }) => Ending::Read,
+                    _ => Ending::Write,
+                };
+                self.submit(queue, rank, steps.iter().map(Item::Step), ending)
             }
             gone => self.post_to_absent(queue, rank, steps, gone),
         }
@@ -114,7 +130,8 @@ impl Engine {
     pub fn send(&mut self, rank: Rank, parts: &[&[u8]], confirmed: bool) -> Ticket {
         match self.presence(rank) {
             Presence::Present => {
-                self.submit(LETTERS, rank, [Item::Letter { parts, confirmed }].into_iter(), true)
+                let letter = [Item::Letter { parts, confirmed }];
+                self.submit(LETTERS, rank, letter.into_iter(), Ending::Signal)
             }
             Presence::Left => Ticket::Settled(Ok(())),
             Presence::Dead => Ticket::Settled(Err(Failure::Dead(rank))),
@@ -146,14 +163,13 @@ impl Engine {
         Ticket::Settled(Err(failure))
     }
 
-    /// `signals` says that the peer may be waiting for the last item.
     #[inline(always)]
     fn submit<'a>(
         &mut self,
         queue: usize,
         rank: Rank,
         items: impl Iterator<Item = Item<'a>>,
-        signals: bool,
+        ending: Ending,
     ) -> Ticket {
         self.posts += 1;
         let number = self.posts;
@@ -169,15 +185,16 @@ impl Engine {
 
         // A step that has just got stuck may have a question for the peer.
         let got_stuck = was_flowing && !lane.backlog.is_empty();
-        let link = &mut peer.link;
+        let (link, signals) = (&mut peer.link, ending == Ending::Signal);
         let is_lone =
             was_flowing && link.has_cargo() && link.starts_burst(port.epoch, signals, peer.pending);
         if got_stuck || is_lone {
             peer.flush(port, false);
             peer.link.note_burst_send();
         }
-        if !peer.pending {
-            self.follow_up(rank);
+        let hurry = ending != Ending::Write || peer.link.blocked;
+        if !peer.pending || (hurry && !peer.hurried) {
+            self.follow_up(rank, hurry);
         }
         if newly_active {
             self.port.queues[queue].active.push(rank);
@@ -190,19 +207,22 @@ impl Engine {
     pub fn flush(&mut self, rank: Rank) {
         let (peer, port) = self.peer(rank);
         peer.flush(port, false);
-        self.follow_up(rank);
+        self.follow_up(rank, true);
     }
 
-    fn follow_up(&mut self, rank: Rank) {
+    fn follow_up(&mut self, rank: Rank, hurry: bool) {
         let Some(peer) = &mut self.peers[usize::from(rank)] else { return };
         let link = &peer.link;
         let can_send = link.has_cargo() && link.may_transmit(&self.port);
-        if !peer.pending && link.broken.is_none() && (link.blocked || can_send) {
-            peer.pending = true;
-            self.pending.push(rank);
+        if link.broken.is_none() && (link.blocked || can_send) {
+            if !std::mem::replace(&mut peer.pending, true) {
+                self.pending.push(rank);
+            }
+            peer.hurried |= hurry;
             // A pass ends by flushing, and by setting the alarm itself.
             if !self.in_pass {
-                self.schedule.wake_by(Instant::now() + HOLD_MAX);
+                let hold = if hurry { HOLD_MAX } else { WRITE_HOLD_MAX };
+                self.schedule.wake_by(Instant::now() + hold);
             }
         }
         self.note_debts(rank);

@@ -177,6 +177,7 @@ impl Engine {
             let rank = self.pending[index];
             let (peer, port) = self.peer(rank);
             peer.flush(port, false);
+            peer.hurried = false;
             if !peer.link.blocked {
                 peer.pending = false;
                 self.pending.swap_remove(index);

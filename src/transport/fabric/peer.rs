@@ -24,6 +24,8 @@ pub struct Peer {
     /// Whether the engine has it in its list of that name.
     pub pending: bool,
     pub owing: bool,
+    /// While it is pending: the alarm is set for the shorter hold.
+    pub hurried: bool,
 }
 
 impl Peer {
@@ -39,6 +41,7 @@ impl Peer {
             turn: 0,
             pending: false,
             owing: false,
+            hurried: false,
         }
     }
 

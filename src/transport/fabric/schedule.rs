@@ -14,7 +14,7 @@ use rustix::time::{
 use crate::{Error, ErrorKind, Result};
 
 /// The thread takes over between half of this and all of it after the last poll.
-const POLLING_LEASE: Duration = Duration::from_micros(400);
+pub const POLLING_LEASE: Duration = Duration::from_micros(600);
 
 pub struct Schedule {
     timer: OwnedFd,

@@ -34,6 +34,8 @@
 //!
 #![doc = include_str!("api/soundness.md")]
 #![warn(missing_docs)]
+// The tools share code with the library. The build that has them finds what is really unused.
+#![cfg_attr(not(feature = "tools"), allow(dead_code, unused_imports))]
 
 mod api;
 mod capi;

@@ -191,15 +191,22 @@ impl Runtime {
         self.accept::<1>(&Pin::new(), post, iter::empty(), queue, 1)
     }
 
+    #[inline]
     pub(crate) fn post_one(&self, post: Post, transfer: &Transfer) -> Result<()> {
         let pin = Pin::new();
-        self.check_ends(&pin, post.rank, transfer)?;
+        self.post_far_quickly(&pin, post, transfer)
+            .map_or_else(|| self.check_and_post(&pin, post, transfer), Ok)
+    }
+
+    #[inline(never)]
+    fn check_and_post(&self, pin: &Pin, post: Post, transfer: &Transfer) -> Result<()> {
+        self.check_ends(pin, post.rank, transfer)?;
         let queue = self.queue(post.queue)?;
         self.check_size(transfer.size)?;
         check_alignment(post.mode, transfer)?;
         check_value(post.notification)?;
         let slots = u32::from(transfer.size > 0 || post.notification.is_some());
-        self.accept::<2>(&pin, post, iter::once(*transfer), queue, slots)
+        self.accept::<2>(pin, post, iter::once(*transfer), queue, slots)
     }
 
     pub(crate) fn post_list(

@@ -231,6 +231,55 @@ impl Runtime {
         Ok(Ok(()))
     }
 
+    /// A valid plain transfer with another node, with one look at each view. `None` for all else.
+    #[inline(always)]
+    pub(super) fn post_far_quickly(
+        &self,
+        pin: &Pin,
+        post: Post,
+        transfer: &Transfer,
+    ) -> Option<()> {
+        let is_plain = matches!(post.mode, Mode::Plain) && self.map.member(post.rank).is_none();
+        (is_plain && (1..=self.config.transfer_size_max).contains(&transfer.size)).then_some(())?;
+        let (span, remote) = self.far_span(pin, post.rank, transfer)?;
+        let queue = self.queues.get(post.queue)?;
+        let start = |steps: &[Step<'_>]| {
+            queue.reserve(1).then(|| {
+                queue.use_network();
+                self.fabric().post(post.queue.into(), post.rank, steps);
+            })
+        };
+        match (post.direction, post.notification) {
+            (Direction::Write, None) => start(&[Step::Write(span)]),
+            (Direction::Read, None) => start(&[Step::Read(span)]),
+            (Direction::Write, Some(Notification { id, value, .. }))
+                if id < remote.notifications && value != 0 =>
+            {
+                start(&[Step::Write(span), Step::Notify { remote: remote.key, id, value }])
+            }
+            _ => None,
+        }
+    }
+
+    /// Both ends of a transfer and the remote segment, if they fit.
+    #[inline(always)]
+    fn far_span<'a>(
+        &'a self,
+        pin: &'a Pin,
+        rank: Rank,
+        transfer: &Transfer,
+    ) -> Option<(Span<'a>, &'a Descriptor)> {
+        let Transfer { local_offset, remote_offset, size, .. } = *transfer;
+        let local = self.views.own(pin, transfer.local_segment)?.region()?;
+        let remote = &self.views.get(pin, transfer.remote_segment, rank)?.descriptor;
+        let fits = local_offset.checked_add(size)? <= local.size()
+            && remote_offset.checked_add(size)? <= remote.size;
+        fits.then_some((
+            Span { local, local_offset, remote: remote.key, remote_offset, size },
+            remote,
+        ))
+    }
+
     /// Starts a post to a rank of another node. It is never inlined, since the steps of a list
     /// take a large stack frame.
     #[inline(never)]
@@ -240,14 +289,7 @@ impl Runtime {
         post: Post,
         list: impl Iterator<Item = Transfer>,
     ) -> Ticket {
-        let span = |transfer: Transfer| {
-            let Transfer { local_offset, remote_offset, size, .. } = transfer;
-            let local = self.views.own(pin, transfer.local_segment)?.region()?;
-            let remote = &self.views.get(pin, transfer.remote_segment, post.rank)?.descriptor;
-            let fits = local_offset.checked_add(size)? <= local.size()
-                && remote_offset.checked_add(size)? <= remote.size;
-            fits.then_some(Span { local, local_offset, remote: remote.key, remote_offset, size })
-        };
+        let span = |transfer| Some(self.far_span(pin, post.rank, &transfer)?.0);
         let notify = |Notification { segment, id, value }| {
             Some(match post.direction {
                 Direction::Write => {

@@ -108,7 +108,10 @@ mod models {
 
     #[test]
     fn loom_a_barrier_wakes_its_sleeper_and_rounds_do_not_mix() {
-        loom::model(|| {
+        // Three rounds use a post twice. Without a bound on preemptions that takes too long.
+        let mut model = loom::model::Builder::new();
+        model.preemption_bound = Some(2);
+        model.check(|| {
             let table = Arc::new(Table::default());
             let run = |table: &Table, me| {
                 (1..=3).find_map(|round| table.round(me, round).err().map(|armed| (round, armed)))

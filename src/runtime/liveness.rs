@@ -1,6 +1,7 @@
 //! Who is still in the job: the state vector, ping and kill.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 
@@ -13,7 +14,10 @@ use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
 use crate::transport::shm::node::Topic;
-use crate::{Error, Rank, Result, Timeout};
+use crate::{Error, Rank, Result, Timeout, settings};
+
+/// The longest that news of a death takes between nodes.
+const DEATH_NEWS: Duration = Duration::from_secs(2);
 
 /// Ends the process as `proc_kill` promises: at once, and with no handler or exit hook.
 pub(super) fn die() -> ! {
@@ -75,8 +79,14 @@ impl Runtime {
         self.check_rank(rank)?;
         let mut outcome = Ok(());
         if self.map.member(rank).is_none() && self.is_present(rank) {
-            outcome =
-                self.send_confirmed(rank, (0, &Letter::Ping), "ping", &Deadline::new(timeout));
+            // A rank that is silent for longer and still not dead is stopped, and its host answers.
+            let patience = settings::LINK_TIMEOUT.get()?.saturating_add(DEATH_NEWS);
+            outcome = self.send_confirmed(
+                rank,
+                (0, &Letter::Ping),
+                ("ping", patience),
+                &Deadline::new(timeout),
+            );
         }
         if self.presence(rank) == Presence::Dead {
             self.acknowledge_end(rank);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::Runtime;
 use super::letters::Letter;
@@ -37,8 +38,8 @@ pub(super) struct Requests {
     open: Mutex<Open>,
     /// Held from running a peer's request until its reply has been sent.
     serving: Mutex<()>,
-    /// Confirmations that a call timed out on, by rank and subject.
-    unconfirmed: Mutex<HashMap<(Rank, u64), Ticket>>,
+    /// Confirmations that a call timed out on, by rank and subject, and when they were asked for.
+    unconfirmed: Mutex<HashMap<(Rank, u64), (Ticket, Instant)>>,
 }
 
 #[derive(Default)]
@@ -148,24 +149,26 @@ impl Runtime {
         self.bell(Topic::Progress).ring();
     }
 
-    /// Returns once a rank on another node has handled `letter` or has left. After a timeout, the
-    /// next call with the same `subject` waits for the same letter.
+    /// Returns once a rank on another node has handled `letter` or has left, or once the letter has
+    /// been unanswered for `patience`. After a timeout, the next call with the same `subject` waits
+    /// for the same letter.
     pub(super) fn send_confirmed(
         &self,
         to: Rank,
         (subject, letter): (u64, &Letter),
-        call: &str,
+        (call, patience): (&str, Duration),
         deadline: &Deadline,
     ) -> Result<()> {
         let earlier = lock(&self.requests.unconfirmed).remove(&(to, subject));
-        let ticket =
-            earlier.unwrap_or_else(|| self.fabric().send_confirmed(to, &[&letter.to_bytes()]));
+        let send = || (self.fabric().send_confirmed(to, &[&letter.to_bytes()]), Instant::now());
+        let (ticket, sent) = earlier.unwrap_or_else(send);
         let outcome = self.wait_for(self.bell(Topic::Progress), deadline, |look| {
             look.describe(|| format!("{call}: rank {to} has not answered"));
-            Ok(self.fabric().outcome(ticket))
+            let is_enough = look.thorough && sent.elapsed() > patience;
+            Ok(self.fabric().outcome(ticket).or(is_enough.then_some(Ok(()))))
         });
         if outcome.is_err() {
-            lock(&self.requests.unconfirmed).insert((to, subject), ticket);
+            lock(&self.requests.unconfirmed).insert((to, subject), (ticket, sent));
         }
         Ok(outcome??)
     }

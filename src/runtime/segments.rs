@@ -1,6 +1,7 @@
 //! Making, sharing and deleting this rank's segments.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::Runtime;
 use super::collective::{Call, LaneId, Rule, Turn};
@@ -229,7 +230,7 @@ impl Runtime {
                 self.send_confirmed(
                     rank,
                     (subject, &letter),
-                    "segment_register",
+                    ("segment_register", Duration::MAX),
                     &Deadline::new(timeout),
                 )
             }

@@ -40,6 +40,13 @@ fn connections_are_made_only_when_needed(site: &Site) {
 }
 in_layouts!(connections_are_made_only_when_needed: debian = Hosts(16), conda = CondaHosts(16));
 
+#[test]
+fn a_low_soft_limit_on_descriptors_severs_nobody() {
+    let Some(site) = Layout::CondaFabric.site() else { return };
+    let program = Program::c("tests/programs/scale/exchange.c").build();
+    site.job(24, "sh").args(["-c", "ulimit -Sn 32; exec \"$0\""]).arg(program).succeeds();
+}
+
 /// How long the last of 64 idle ranks takes to notice what `lose` does to the `lost` range.
 fn time_to_learn(
     site: &Site,

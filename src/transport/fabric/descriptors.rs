@@ -7,12 +7,25 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Result;
 use crate::error::ensure;
 
 /// Scanning may take this much time at once, and a tenth of all time after that.
 const SCAN_ALLOWANCE: Duration = Duration::from_millis(20);
+
+/// Raises the soft limit, as far as allowed, if a connection to each peer could exhaust it.
+pub fn make_room(peers: usize) {
+    /// For the program, and for the provider's and the mesh's own needs.
+    const OTHERS: u64 = 512;
+    let (limit, wanted) = (getrlimit(Resource::Nofile), peers as u64 + OTHERS);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        // If this fails, the call that runs out of descriptors says so.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
 
 /// Fails unless the process could open `count` more descriptors.
 pub fn require_spare(count: usize) -> Result<()> {

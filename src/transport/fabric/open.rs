@@ -66,6 +66,7 @@ pub fn open(
         Error::new(error.kind(), format_args!("on {host}: {}", error.cause().unwrap_or_default()))
     };
 
+    descriptors::make_room(size);
     let library = Libfabric::get().map_err(here)?;
     // A provider that cannot open a socket is left out of the list without a word.
     descriptors::require_spare(DESCRIPTORS_TO_OPEN / 2).map_err(here)?;

@@ -49,6 +49,8 @@ int main(int argc, char **argv) {
             /* A ping to another node needs an answer. */
             gaspi_return_t ping = gaspi_proc_ping(sleeper, 1);
             REQUIRE(ping == GASPI_SUCCESS || ping == GASPI_TIMEOUT, "a ping gave %d", ping);
+            /* Past the link timeout, the host's answers do. */
+            if (stop == stops && atoi(argv[4]) > 0) OK(gaspi_proc_ping(sleeper, GASPI_BLOCK));
             OK(gaspi_barrier(group, GASPI_BLOCK));
             if (sends_signals) kill(pid, SIGCONT);
         }

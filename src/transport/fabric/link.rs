@@ -6,6 +6,7 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
+use super::greeting::Greeting;
 use super::libfabric::{Buffer, Ordering, Refusal};
 use super::packet::{Header, Kind, Record};
 use super::port::{Port, Tag};
@@ -32,6 +33,7 @@ pub struct Link {
     pub rank: Rank,
     pub address: u64,
     token: u64,
+    pub greeting: Greeting,
 
     /// The packet that is being filled, and the segment that its records refer to.
     open: Option<Buffer>,
@@ -191,6 +193,7 @@ impl Link {
 
     /// Sends what is due now; with `debts`, what `owes` speaks of too.
     pub fn flush(&mut self, port: &mut Port, debts: bool) {
+        self.greet(port);
         if self.has_cargo() || (debts && self.writes_before > 0) {
             self.transmit(port);
         }
@@ -212,6 +215,11 @@ impl Link {
         if !self.may_transmit(port) {
             return false;
         }
+        if !self.greeting.admits() {
+            self.greet(port);
+            self.blocked = true;
+            return false;
+        }
         let Some(packet) = self.open.take().or_else(|| self.new_packet(port)) else { return false };
         let urgent = self.wanted > self.asked || (self.ends_in_write && self.expects_wait);
         let kind = if urgent { Kind::Urgent } else { Kind::Sequenced };
@@ -228,11 +236,20 @@ impl Link {
         true
     }
 
-    /// Sends a packet that takes no number and no credit.
-    pub fn send_header(&mut self, port: &mut Port, kind: Kind) {
-        if let Some(Err(packet)) = self.new_packet(port).map(|new| self.send(port, kind, new)) {
-            port.pool.give(packet);
+    #[inline]
+    fn greet(&mut self, port: &mut Port) {
+        if self.greeting.due().is_some()
+            && self.broken.is_none()
+            && self.send_header(port, Kind::Greeting)
+        {
+            self.greeting.note_sent();
         }
+    }
+
+    /// Sends a packet that takes no number and no credit.
+    pub fn send_header(&mut self, port: &mut Port, kind: Kind) -> bool {
+        let Some(packet) = self.new_packet(port) else { return false };
+        self.send(port, kind, packet).map_err(|packet| port.pool.give(packet)).is_ok()
     }
 
     fn send(&mut self, port: &mut Port, kind: Kind, mut packet: Buffer) -> Result<(), Buffer> {
@@ -241,7 +258,11 @@ impl Link {
             token: self.token,
             from: port.rank,
             kind,
-            sequence: self.next as u32,
+            sequence: self
+                .greeting
+                .due()
+                .filter(|_| kind == Kind::Greeting)
+                .unwrap_or(self.next as u32),
             handled: self.handled as u32,
             writes: if traits.ordering == Ordering::Data { self.writes_before } else { 0 },
         };
@@ -274,11 +295,19 @@ impl Link {
     pub fn note_refusal(&mut self, refusal: Refusal) {
         match refusal {
             Refusal::Again => self.blocked = true,
-            Refusal::Failed(code) => self.give_up(Breakage::Provider(code)),
+            Refusal::Failed(code) => self.note_error(code),
         }
     }
 
-    /// Any error is final: the provider would reconnect in silence, and a notification could then
+    pub fn note_error(&mut self, code: c_int) {
+        if self.greeting.excuses_error() {
+            self.blocked = true;
+        } else {
+            self.give_up(Breakage::Provider(code));
+        }
+    }
+
+    /// On an open link any error is final: the provider would reconnect in silence, and a notification could then
     /// follow data that was lost.
     pub fn give_up(&mut self, breakage: Breakage) {
         self.broken.get_or_insert(breakage);

@@ -12,6 +12,7 @@ mod ending;
 mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod greeting;
 mod incoming;
 mod issue;
 mod lane;

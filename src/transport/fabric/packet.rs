@@ -31,6 +31,8 @@ pub enum Kind {
     Bare,
     /// The sender has given up on the receiver.
     Severed,
+    /// Opens the link. Its count stands in place of the sequence number.
+    Greeting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +66,8 @@ impl Header {
     /// Splits a packet into its header and its records.
     #[inline]
     pub fn parse(mut packet: &[u8]) -> Option<(Self, &[u8])> {
-        const KINDS: [Kind; 4] = [Kind::Sequenced, Kind::Urgent, Kind::Bare, Kind::Severed];
+        const KINDS: [Kind; 5] =
+            [Kind::Sequenced, Kind::Urgent, Kind::Bare, Kind::Severed, Kind::Greeting];
         let input = &mut packet;
         let header = Self {
             token: Wire::take(input)?,

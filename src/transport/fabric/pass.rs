@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::engine::Engine;
 use super::incoming::{Reader, Stop, Violation};
 use super::libfabric::Completion;
-use super::link::Breakage;
 use super::lock::Guard;
 use super::packet::{Header, Kind};
 use super::port::Tag;
@@ -79,7 +78,11 @@ impl Guard<'_> {
         let (peer, _) = self.peer(rank);
         peer.acknowledge(header.handled);
         match header.kind {
-            Kind::Bare => {}
+            Kind::Greeting => peer.link.greeting.hear(header.sequence),
+            _ => peer.link.greeting.hear_packet(),
+        }
+        match header.kind {
+            Kind::Bare | Kind::Greeting => {}
             Kind::Severed => self.sever(rank, "it has given up on this rank"),
             _ => match peer.arrivals.admit(peer.link.handled, header, body) {
                 Ok(true) => {
@@ -140,7 +143,7 @@ impl Engine {
     fn complete(&mut self, tag: &Tag, error: i32) {
         let (peer, port) = self.peer(tag.rank);
         if error != 0 {
-            peer.link.give_up(Breakage::Provider(error));
+            peer.link.note_error(error);
         } else if let (Some(chunk), Presence::Present) = (&tag.chunk, peer.presence) {
             peer.complete(port, chunk);
             self.flush_later(tag.rank);

@@ -10,17 +10,17 @@ use crate::harness::{Prefix, Program, Run, Scratch, tools};
 /// Instructions per call on 8 bytes to another rank of the node, with the passing of arguments.
 /// Each is about a quarter above its count, for other compilers. `--nocapture` shows the counts.
 const BUDGETS: [(&str, u64); 11] = [
-    ("write", 175),
-    ("read", 175),
-    ("write_notify", 210),
-    ("write_list of 255", 112_000),
-    ("notify", 155),
-    ("wait", 70),
-    ("waitsome on 1", 315),
-    ("waitsome on 65536", 1350),
-    ("notify_reset", 95),
-    ("fetch_add", 135),
-    ("compare_swap", 140),
+    ("write", 135),
+    ("read", 140),
+    ("write_notify", 175),
+    ("write_list of 255", 18_500),
+    ("notify", 130),
+    ("wait", 55),
+    ("waitsome on 1", 140),
+    ("waitsome on 65536", 760),
+    ("notify_reset", 57),
+    ("fetch_add", 112),
+    ("compare_swap", 120),
 ];
 /// As in hot_calls.c.
 const REPETITIONS: u64 = 100;
@@ -41,7 +41,7 @@ fn read_dump(text: &str) -> Option<(String, u64)> {
 fn hot_calls_keep_to_their_budgets() {
     let Some(valgrind) = tools::program("valgrind") else { return };
     let options = fs::read_to_string(Prefix::current().join("../options")).unwrap_or_default();
-    if options.contains("PROFILE=") && !options.contains("PROFILE=release") {
+    if !options.is_empty() && !options.contains("release") {
         tools::skip::<()>("a release build", "make PROFILE=release");
         return;
     }

@@ -281,5 +281,6 @@ CASE(net_info_describes_the_network_on_stdout, 1, DOWN) {
     off_t printed = lseek(STDOUT_FILENO, 0, SEEK_END);
     CHECK(dup2(real, STDOUT_FILENO) >= 0 && close(real) == 0 && fclose(file) == 0);
     OK(code);
-    CHECK(sum(printed, ALL) > 0);
+    /* In 1.5.1 the text goes through the logger. */
+    EQUAL(sum(printed, ALL) > 0, ABI_1_6);
 }

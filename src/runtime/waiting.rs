@@ -10,6 +10,7 @@ use crate::error::error;
 use crate::sync::bell::{Armed, Bell};
 use crate::timeout::Deadline;
 use crate::transport::fabric::Fabric;
+use crate::transport::shm::node::Topic;
 use crate::{ErrorKind, Result, Timeout};
 
 /// Probes between two looks at the clock.
@@ -77,8 +78,10 @@ struct Waiter<'a> {
     bell: &'a Bell,
     deadline: &'a Deadline,
     phase: Phase,
-    /// How much of the call had passed when this wait began.
+    /// How much of the call had passed when this wait began or last served the network.
     began: Option<Duration>,
+    /// The same for the last thorough probe.
+    checked: Duration,
     posting: Option<Posting<'a>>,
 }
 
@@ -105,8 +108,16 @@ impl Runtime {
         mut probe: impl FnMut(&mut Look) -> Result<Option<T>>,
     ) -> Result<T> {
         let phase = Phase::Awake;
-        let mut waiter =
-            Waiter { runtime: self, fabric, bell, deadline, phase, began: None, posting: None };
+        let mut waiter = Waiter {
+            runtime: self,
+            fabric,
+            bell,
+            deadline,
+            phase,
+            began: None,
+            checked: Duration::ZERO,
+            posting: None,
+        };
         let mut look = Look::default();
         let patient = fabric.is_none() && !self.crowded && deadline.timeout() != Timeout::TEST;
         let mut spins = if patient { SPINS } else { 0 };
@@ -144,6 +155,9 @@ impl Waiter<'_> {
         if runtime.closed.load(Relaxed) {
             return Err(error!(NotInitialized, "another thread ended the job during the call"));
         }
+        if let Some(text) = std::mem::take(look).notice {
+            self.post_notice(text);
+        }
         match self.phase {
             Phase::Expired => {
                 runtime.polled_in_vain();
@@ -153,45 +167,53 @@ impl Waiter<'_> {
                 self.poll();
                 (self.phase, look.thorough) = (Phase::Expired, true);
             }
-            Phase::Armed(armed) => self.sleep(armed, look),
-            Phase::Awake => {
-                let elapsed = self.deadline.elapsed();
-                let waited = elapsed - *self.began.get_or_insert(elapsed);
-                if !runtime.crowded && waited < SPIN_TIME {
-                    self.poll();
-                    return Ok(if self.fabric.is_some() { 0 } else { SPINS });
-                }
-                if waited < if runtime.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME } {
-                    if !self.poll() {
-                        std::thread::yield_now();
-                    }
-                } else {
-                    (self.phase, look.thorough) = (Phase::Armed(self.bell.arm()), true);
-                    look.wants_notice = waited >= TICK;
-                }
-            }
+            Phase::Armed(armed) => self.sleep(armed),
+            Phase::Awake => return Ok(self.stay_awake(look)),
         }
         Ok(0)
+    }
+
+    fn stay_awake(&mut self, look: &mut Look) -> u32 {
+        let (runtime, elapsed) = (self.runtime, self.deadline.elapsed());
+        let idle = elapsed - *self.began.get_or_insert(elapsed);
+        let is_tired = idle >= if runtime.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
+        if is_tired || elapsed - self.checked >= TICK {
+            (self.checked, look.thorough, look.wants_notice) = (elapsed, true, elapsed >= TICK);
+        }
+        if is_tired {
+            self.phase = Phase::Armed(self.bell.arm());
+        } else if self.poll() {
+            // Peers are served fastest by a thread that has a core and nothing else to do. A thread
+            // in a passive receive usually has none.
+            if !runtime.crowded && !std::ptr::eq(self.bell, runtime.bell(Topic::Passive)) {
+                self.began = Some(elapsed);
+            }
+        } else if runtime.crowded || idle >= SPIN_TIME {
+            std::thread::yield_now();
+        } else if self.fabric.is_none() && !look.thorough {
+            return SPINS;
+        }
+        0
     }
 
     fn poll(&self) -> bool {
         self.fabric.is_some_and(Fabric::poll)
     }
 
-    fn sleep(&mut self, armed: Armed, look: &mut Look) {
-        if let Some(text) = look.notice.take() {
-            if self.posting.is_none() {
-                self.posting = self.runtime.board.claim(self.deadline.elapsed());
-            }
-            if let Some(posting) = &mut self.posting {
-                posting.show(text);
-            }
+    fn post_notice(&mut self, text: String) {
+        if self.posting.is_none() {
+            self.posting = self.runtime.board.claim(self.deadline.elapsed());
         }
+        if let Some(posting) = &mut self.posting {
+            posting.show(text);
+        }
+    }
+
+    fn sleep(&mut self, armed: Armed) {
         if let Some(fabric) = self.runtime.fabric.get() {
             fabric.hand_over();
         }
         self.bell.sleep(armed, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
-        *look = Look::default();
         self.phase = Phase::Awake;
     }
 }

@@ -5,6 +5,8 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::{Resource, getrlimit};
+
 use super::environment::{self, set};
 use super::options::Options;
 use crate::error::{ensure, error};
@@ -44,6 +46,9 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
     let several = sites.len() > 1;
     // Ranks keep a terminal, so that they stay interactive. Elsewhere a program reads the lines.
     let lines_could_mix = host_of.len() > 1 && !std::io::stdout().is_terminal();
+    // A rank's pipes, connection and board take four descriptors, and the job matters more.
+    let limit = getrlimit(Resource::Nofile).maximum;
+    let has_descriptors = limit.is_none_or(|limit| limit >= 4 * host_of.len() as u64 + 64);
     for site in &mut sites {
         let remote = !matches!(site.route, Route::Local);
         // The other routes pass the launcher's environment on by themselves.
@@ -59,7 +64,10 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
             directory: directory.map_err(failed("finding the working directory"))?.map(Into::into),
             environment: inherited.into_iter().flatten().chain(variables.clone()).collect(),
             machines: machines.clone(),
-            relay_output: remote || several || options.tag_output || lines_could_mix,
+            relay_output: remote
+                || several
+                || options.tag_output
+                || (lines_could_mix && has_descriptors),
             relay_input: remote,
             bind_to_cores: options.bind_to_cores,
             debug: options.debug,

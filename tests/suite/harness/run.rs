@@ -112,6 +112,16 @@ impl Run {
         let (files, mark, description) = (Scratch::new(), unique(), self.describe());
         let log = |name| File::options().create(true).append(true).open(files.join(name)).unwrap();
         self.command.env(MARK, &mark).process_group(0);
+        let heed_interrupts = || {
+            // A shell starts background commands, perhaps this suite, with SIGINT and SIGQUIT ignored.
+            for signal in [libc::SIGINT, libc::SIGQUIT] {
+                // SAFETY: the default action needs no handler.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe { self.command.pre_exec(heed_interrupts) };
         self.command.stdin(Stdio::piped()).stdout(log("stdout")).stderr(log("stderr"));
         let mut child = match self.command.spawn() {
             Ok(child) => child,

@@ -69,7 +69,8 @@ impl Hosts {
 
     /// A command on a host.
     pub fn run(&self, host: usize, program: impl AsRef<OsStr>) -> Run {
-        inside(&self.hosts[host]).arg(program)
+        // Open MPI names its folder after the host and the user, which other tests and users share.
+        inside(&self.hosts[host]).env("OMPI_MCA_orte_tmpdir_base", self.files.path()).arg(program)
     }
 
     /// Drops all of a host's packets at the switch. No host sees its own link go down.
@@ -90,15 +91,16 @@ fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// The options of `nsenter` for the namespaces that `holder` keeps.
+/// The options of `nsenter` for the host that `holder` keeps, from another host.
 fn entry(holder: &Running) -> String {
-    let user = if is_root() { "" } else { " --user --preserve-credentials" };
-    format!("--target {} --net --uts --mount{user}", holder.pid())
+    format!("--target {} --net --uts --mount", holder.pid())
 }
 
 fn inside(holder: &Running) -> Run {
+    // All hosts share one user namespace, which may be entered only from outside.
+    let user = if is_root() { "" } else { " --user --preserve-credentials" };
     // `nsenter --wd` would keep the folder of the old mount namespace, where `getcwd` fails.
-    let script = format!(r#"exec nsenter {} env --chdir="$(pwd -P)" "$@""#, entry(holder));
+    let script = format!(r#"exec nsenter {}{user} env --chdir="$(pwd -P)" "$@""#, entry(holder));
     Run::new("sh").args(["-c", &script, "sh"])
 }
 

@@ -37,6 +37,12 @@ if (($# == 0)); then
         "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
     stage "doc tests" logged "$CARGO" test --locked --doc
 fi
+if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
+    outside=$(mktemp -d) && chmod a+rx "$outside" || exit
+    trap 'rm -rf "$outside"' EXIT
+    export GASPI_RS_TEST_PREFIX=$outside/prefix
+    stage install make --no-print-directory install PREFIX="$GASPI_RS_TEST_PREFIX" || exit
+fi
 stage "integration tests" logged "$CARGO" test --locked --test suite -- "$@"
 grep -o 'SKIPPED .*' "$log" | sort -u
 finish

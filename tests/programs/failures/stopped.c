@@ -50,7 +50,8 @@ int main(int argc, char **argv) {
             gaspi_return_t ping = gaspi_proc_ping(sleeper, 1);
             REQUIRE(ping == GASPI_SUCCESS || ping == GASPI_TIMEOUT, "a ping gave %d", ping);
             /* Past the link timeout, the host's answers do. */
-            if (stop == stops && atoi(argv[4]) > 0) OK(gaspi_proc_ping(sleeper, GASPI_BLOCK));
+            if (stop == stops && atoi(argv[4]) > 1000 * atoi(getenv("GASPI_RS_LINK_TIMEOUT")))
+                OK(gaspi_proc_ping(sleeper, GASPI_BLOCK));
             OK(gaspi_barrier(group, GASPI_BLOCK));
             if (sends_signals) kill(pid, SIGCONT);
         }

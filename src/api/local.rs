@@ -1,6 +1,5 @@
 //! Copying to and from memory that other ranks may be writing.
 
-use std::arch::asm;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -8,6 +7,7 @@ use bytemuck::Pod;
 
 use crate::error::error;
 use crate::transport::copy::copy;
+use crate::transport::snapshot::settle;
 use crate::{Error, Result};
 
 /// This rank's elements of a segment or a window, which other ranks may write at any time.
@@ -103,15 +103,6 @@ impl<T: Pod> Local<'_, T> {
         self.read(0, &mut values).expect("as long as the whole");
         values
     }
-}
-
-/// After a copy from shared memory: the compiler has to take `values` as freshly written, so it
-/// cannot read the source again in their place and see something else.
-#[inline]
-pub(super) fn settle<T: Pod>(values: &mut [T]) {
-    let start = values.as_mut_ptr().cast::<u8>();
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {0} */", in(reg) start, options(nostack, preserves_flags)) };
 }
 
 #[cold]

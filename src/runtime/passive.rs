@@ -53,7 +53,7 @@ impl Runtime {
         let terms = Terms { serial: region.serial(), offset, size, rank, tag: None };
         let send = |id| {
             let send = |bytes: &[u8]| self.send_letter(rank, &Letter::Passive { id }, bytes);
-            region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
+            region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
         };
         self.offer(terms, timeout, send, || false)
     }

@@ -123,14 +123,14 @@ impl Runtime {
             check_receiver(rank, self.presence(rank))?;
             let send =
                 |bytes: &[u8]| self.send_parts(rank, &[&eager_header(tag), bytes], Topic::Tagged);
-            return region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?;
+            return region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?;
         }
         let region = Arc::clone(region);
         drop(pin);
         let send = |id| {
             unreturned.fetch_add(1, Relaxed);
             let send = |bytes: &[u8]| self.send_letter(rank, &Letter::Overdraft { id, tag }, bytes);
-            region.lend(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
+            region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
         };
         self.offer(terms, timeout, send, || unreturned.load(Relaxed) <= CREDITS)
     }

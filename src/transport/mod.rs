@@ -7,4 +7,5 @@ pub mod fabric;
 pub mod region;
 pub mod request;
 pub mod shm;
+pub mod snapshot;
 pub mod view;

@@ -12,6 +12,7 @@ use super::shm::foreign;
 use super::shm::home::{Home, State};
 use super::shm::node::Node;
 use super::shm::stripes::Stripes;
+use super::snapshot::{settle, with_snapshot};
 use crate::Result;
 use crate::os::memory;
 use crate::sync::lock;
@@ -187,7 +188,7 @@ impl Region {
         let length = bytes.len();
         // SAFETY: `access` gives the address of that many bytes of live memory.
         let load = |source: *mut u8| unsafe { copy(source, bytes.as_mut_ptr(), length) };
-        self.access(offset, length, load).is_some()
+        self.access(offset, length, load).inspect(|()| settle(bytes)).is_some()
     }
 
     /// Combines whole elements into the region. False as for `store`.
@@ -210,13 +211,16 @@ impl Region {
         self.access(offset, bytes.len(), run).is_some()
     }
 
-    /// Lends bytes that the program leaves alone meanwhile. `None` as for `store`.
+    /// Lends a copy of a range, since a peer may be writing the range itself. `None` as for `store`.
     #[inline]
-    pub fn lend<T>(&self, offset: u64, length: usize, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        self.access(offset, length, |start| {
-            // SAFETY: `access` gives the address of that many bytes of live memory.
-            read(unsafe { std::slice::from_raw_parts(start, length) })
-        })
+    pub fn with_copy<T>(
+        &self,
+        offset: u64,
+        length: usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        self.access(offset, length, |start| unsafe { with_snapshot(start, length, read) })
     }
 
     /// Runs an atomic on a word, and gives the old value. `None` as for `store`.

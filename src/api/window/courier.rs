@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use crate::api::local::settle;
 use crate::api::memory::{Owned, SEGMENT_IDS};
 use crate::runtime::{self, Accumulate, Direction, Notification, Runtime, Transfer};
 use crate::sync::lock;
 use crate::transport::combine::Combine;
+use crate::transport::snapshot::settle;
 use crate::{Error, ErrorKind, Rank, Result, Timeout};
 
 const STAGING_BYTES: usize = 4 << 20;

@@ -13,6 +13,7 @@ use crate::runtime::{Notification, Runtime};
 use crate::sync::epoch::Pin;
 use crate::transport::request::{Data, Descriptor, Direction, Failure, Span, Step};
 use crate::transport::shm::foreign::{self, Copied};
+use crate::transport::snapshot::with_snapshot;
 use crate::transport::view::{Bytes, Route, View};
 use crate::transport::{combine::Combine, copy::copy, fabric::Ticket};
 use crate::{Rank, Result};
@@ -216,10 +217,10 @@ impl Runtime {
             let length = REQUEST_BYTES_MAX.min(size - done);
             let part = local.wrapping_add(done as usize);
             let sent = if request.is_some() { length as usize } else { 0 };
-            // SAFETY: the caller vouches for `local`, and the letter only copies the bytes.
-            let bytes = unsafe { std::slice::from_raw_parts(part, sent) };
             let asked = request.unwrap_or(Request::Load { length });
-            match self.request((rank, segment), offset + done, asked, bytes)? {
+            let ask = |bytes: &[u8]| self.request((rank, segment), offset + done, asked, bytes);
+            // SAFETY: the caller vouches for `local`.
+            match unsafe { with_snapshot(part, sent, ask) }? {
                 // SAFETY: as above, and no more than `length` bytes are copied.
                 Ok(reply) if request.is_none() => unsafe {
                     part.copy_from_nonoverlapping(reply.as_ptr(), reply.len().min(length as usize));

@@ -165,6 +165,9 @@ CASE(refusals, 1, 0) {
     GIVES(GASPI_ERR_INV_SIZE,
           gaspi_rs_allreduce(room, room, 1ul << 62, GASPI_OP_SUM, GASPI_TYPE_LONG, ALL, TEST));
     GIVES(GASPI_ERROR, gaspi_rs_alltoall(room, room, 8, ALL, TEST));
+    GIVES(GASPI_ERROR,
+          gaspi_rs_allreduce(room, room + 4, 2, GASPI_OP_SUM, GASPI_TYPE_INT, ALL, TEST));
+    GIVES(GASPI_ERROR, gaspi_rs_allgather(room + 4 * me + 1, room, 4, ALL, TEST));
     OK(gaspi_rs_alltoall(NULL, NULL, 0, ALL, BLOCK));
 }
 
@@ -185,5 +188,24 @@ CASE(a_dead_member_fails_small_and_large_ones, 2, DEATHS) {
     TIMES_OUT(gaspi_rs_fence(groups[2], BRIEF));
     GIVES(GASPI_ERROR, gaspi_rs_fence(groups[2], BLOCK));
     EQUAL(state_of(last), GASPI_STATE_CORRUPT);
+    meet();
+}
+
+/* Between nodes, the root has done its part while rank 1 still waits for rank 0's chunks. */
+CASE(nobody_waits_behind_a_member_that_saw_the_root_die, 3, DEATHS) {
+    static char buffer[100 * KIB];
+    start();
+    if (me == last) {
+        fill(buffer, sizeof buffer, 1);
+        TIMES_OUT(gaspi_rs_broadcast(buffer, sizeof buffer, last, ALL, 10 * BRIEF));
+        pass_and_leave();
+        raise(SIGKILL);
+    }
+    UNTIL(state_of(last) == GASPI_STATE_CORRUPT);
+    /* The order only makes the case bite: every call has to end, whatever it is. */
+    if (me == 0) pause_ms(20 * BRIEF);
+    gaspi_return_t code = gaspi_rs_broadcast(buffer, sizeof buffer, last, ALL, BLOCK);
+    if (code == GASPI_SUCCESS) HOLDS(buffer, sizeof buffer, 1);
+    else GIVES(GASPI_ERROR, code);
     meet();
 }

@@ -78,7 +78,7 @@ gaspi_return_t gaspi_rs_broadcast(gaspi_pointer_t buffer,
 /**
  * Gives every member one block from each. send may be the caller's own block of receive.
  *
- * Returns as gaspi_rs_broadcast.
+ * Returns as gaspi_rs_broadcast, and GASPI_ERROR if the buffers overlap in another way.
  */
 gaspi_return_t gaspi_rs_allgather(const void *send,
                                   gaspi_pointer_t receive,
@@ -101,7 +101,8 @@ gaspi_return_t gaspi_rs_alltoall(const void *send,
  * Combines any number of elements, and gives every member the same bits. The buffers may be the
  * same.
  *
- * Returns as gaspi_rs_broadcast, and GASPI_ERROR for an unknown operation or type.
+ * Returns as gaspi_rs_broadcast, and GASPI_ERROR for an unknown operation or type, or for buffers
+ * that overlap in part.
  */
 gaspi_return_t gaspi_rs_allreduce(const void *send,
                                   gaspi_pointer_t receive,

@@ -36,7 +36,7 @@ pub unsafe extern "C" fn pgaspi_rs_broadcast(
 
 /// Gives every member one block from each. send may be the caller's own block of receive.
 ///
-/// Returns as gaspi_rs_broadcast.
+/// Returns as gaspi_rs_broadcast, and GASPI_ERROR if the buffers overlap in another way.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pgaspi_rs_allgather(
     send: *const c_void,
@@ -81,7 +81,8 @@ pub unsafe extern "C" fn pgaspi_rs_alltoall(
 /// Combines any number of elements, and gives every member the same bits. The buffers may be the
 /// same.
 ///
-/// Returns as gaspi_rs_broadcast, and GASPI_ERROR for an unknown operation or type.
+/// Returns as gaspi_rs_broadcast, and GASPI_ERROR for an unknown operation or type, or for buffers
+/// that overlap in part.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pgaspi_rs_allreduce(
     send: *const c_void,

@@ -59,6 +59,12 @@ impl Lent {
         self.start.wrapping_add(offset)
     }
 
+    #[inline]
+    fn overlaps(self, other: Self) -> bool {
+        let (start, other_start) = (self.start.addr(), other.start.addr());
+        start < other_start + other.length && other_start < start + self.length
+    }
+
     /// Lends a part to `read`, which must not write to either buffer.
     #[inline]
     fn read<T>(self, offset: usize, length: usize, read: impl FnOnce(&[u8]) -> T) -> T {
@@ -251,8 +257,19 @@ impl Runtime {
                 );
             }
             Kind::Alltoall => {
-                let apart = send.start.addr().abs_diff(receive.start.addr()) >= send.length;
-                ensure!(apart, General, "the send and receive buffers overlap");
+                ensure!(!send.overlaps(receive), General, "the send and receive buffers overlap");
+            }
+            Kind::Allgather if send.overlaps(receive) => {
+                let own = lane.team.block_of(self.identity.rank) * task.size;
+                ensure!(
+                    send.start == receive.at(own, task.size),
+                    General,
+                    "the send buffer overlaps the receive buffer, and is not this rank's block"
+                );
+            }
+            Kind::Allreduce(_) if send.overlaps(receive) => {
+                let is_in_place = send.start == receive.start;
+                ensure!(is_in_place, General, "the send and receive buffers overlap in part");
             }
             _ => {}
         }

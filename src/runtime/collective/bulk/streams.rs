@@ -1,23 +1,29 @@
 //! Large collectives between nodes: chunks as letters, within a window, and a closing round.
 //!
 //! Nobody finishes before everybody has had all its chunks. So a member that goes while chunks are
-//! still due has failed the collective, and no member waits for ever behind one that has given up.
+//! still due has failed the collective. Whoever sees that gives up on its chunks, and says so in the
+//! closing round: the member may have contributed to that round, in which the others would wait.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use super::schedule::Schedule;
 use super::{Kind, Progress, Task};
-use crate::runtime::Runtime;
+use crate::error::ensure;
 use crate::runtime::collective::{Round, Rule, Turn};
 use crate::runtime::letters::Letter;
+use crate::runtime::{Datatype, Operation, Runtime};
 use crate::sync::lock;
 use crate::timeout::Deadline;
+use crate::transport::combine::Combine;
 use crate::transport::shm::node::Topic;
 use crate::{Rank, Result};
 
 /// Chunks that may be under way to one member.
 const WINDOW: usize = 8;
+/// Each member contributes 0, or 1 more than the rank that made it give up.
+const CLOSING: Rule =
+    Rule::Reduce(Combine { operation: Operation::Max, datatype: Datatype::U32, scale: None });
 
 /// What has come from each peer, by the round that closes its collective.
 #[derive(Default)]
@@ -52,36 +58,46 @@ impl Runtime {
 
 pub(super) fn run(turn: &mut Turn<'_>, task: &Task, deadline: &Deadline) -> Result<()> {
     if turn.pending().is_none() {
-        let (runtime, lane) = (turn.runtime(), turn.lane());
-        let (team, round) =
-            (Arc::clone(&lane.team), Round { number: lane.number + 1, ..lane.round() });
-        let schedule = Schedule::new(task, &team);
-        loop {
-            let progress = turn.lane().bulk.as_ref().expect("set by the caller");
-            let due = schedule.receive(progress.done).or_else(|| schedule.send(progress.sent));
-            let Some(peer) = due.map(|due| due.peer) else { break };
-            let describe = || format!("{}: no word from rank {peer}", task.kind.name());
-            turn.wait_for_everyone(deadline, describe, |lane| {
-                runtime.read_mail()?;
-                step(
-                    runtime,
-                    task,
-                    &schedule,
-                    round,
-                    lane.bulk.as_mut().expect("set by the caller"),
-                )
-            })?;
-        }
+        let (runtime, team) = (turn.runtime(), turn.team());
+        let round = Round { number: turn.lane().number + 1, ..turn.lane().round() };
+        let verdict = match exchange(turn, task, round, deadline) {
+            Ok(()) => 0,
+            Err(error) => {
+                let gone = team.members.iter().find(|rank| !runtime.is_present(**rank));
+                u32::from(*gone.ok_or(error)?) + 1
+            }
+        };
         runtime.streams.forget(round);
-        let own = team.block_of(runtime.identity.rank) * task.size;
-        match task.kind {
-            Kind::Allgather => task.receive.copy_from(own, (task.send, 0), task.size),
-            Kind::Alltoall => task.receive.copy_from(own, (task.send, own), task.size),
-            _ => {}
-        }
-        turn.begin(task.call(Rule::Meet), &[])?;
+        turn.begin(task.call(CLOSING), &verdict.to_ne_bytes())?;
     }
-    turn.complete(deadline).map(drop)
+    let result = turn.complete(deadline)?;
+    task.check_length(result.len(), size_of::<u32>())?;
+    let verdict: u32 = bytemuck::pod_read_unaligned(result);
+    ensure!(verdict == 0, General, "rank {} went before all members had their data", verdict - 1);
+    Ok(())
+}
+
+/// Sends and takes all of this rank's chunks.
+fn exchange(turn: &mut Turn<'_>, task: &Task, round: Round, deadline: &Deadline) -> Result<()> {
+    let (runtime, team) = (turn.runtime(), turn.team());
+    let schedule = Schedule::new(task, &team);
+    loop {
+        let progress = turn.lane().bulk.as_ref().expect("set by the caller");
+        let due = schedule.receive(progress.done).or_else(|| schedule.send(progress.sent));
+        let Some(peer) = due.map(|due| due.peer) else { break };
+        let describe = || format!("{}: no word from rank {peer}", task.kind.name());
+        turn.wait_for_everyone(deadline, describe, |lane| {
+            runtime.read_mail()?;
+            step(runtime, task, &schedule, round, lane.bulk.as_mut().expect("set by the caller"))
+        })?;
+    }
+    let own = team.block_of(runtime.identity.rank) * task.size;
+    match task.kind {
+        Kind::Allgather => task.receive.copy_from(own, (task.send, 0), task.size),
+        Kind::Alltoall => task.receive.copy_from(own, (task.send, own), task.size),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// Sends one chunk and takes one, where that is possible, and says whether either was.

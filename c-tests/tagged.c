@@ -109,6 +109,26 @@ CASE(a_message_that_is_too_long_stays_queued, 1, 0) {
     check_nothing_waits();
 }
 
+/* More than may be on offer to one rank. Those beyond go out as the first ones are taken. */
+CASE(a_thousand_unfinished_sends_each_deliver_once, 2, 0) {
+    enum { ON_OFFER = 1024, SENDS = ON_OFFER + 20, SIZE = 4100 };
+    create(0, 2 * SIZE);
+    for (int tag = 0; me == 0 && tag < SENDS; tag++)
+        TIMES_OUT(gaspi_rs_send(0, 0, SIZE, 1, tag, TEST));
+    /* They hold up no send to another rank. */
+    if (me == 0) {
+        TIMES_OUT(gaspi_rs_send(0, 0, SIZE, 0, 0, TEST));
+        OK(gaspi_rs_receive(0, SIZE, SIZE, 0, 0, 0, NULL, BLOCK));
+        OK(gaspi_rs_send(0, 0, SIZE, 0, 0, BLOCK));
+    }
+    meet();
+    for (int tag = 0; me == 1 && tag < SENDS; tag++)
+        OK(gaspi_rs_receive(0, SIZE, SIZE, 0, tag, 0, NULL, BLOCK));
+    for (int i = 0; me == 0 && i < SENDS; i++)
+        OK(gaspi_rs_send(0, 0, SIZE, 1, (ON_OFFER + i) % SENDS, BLOCK));
+    check_nothing_waits();
+}
+
 CASE(they_are_separate_from_passive_messages, 1, 0) {
     gaspi_rank_t sender;
     create(0, 8);

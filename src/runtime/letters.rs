@@ -136,7 +136,7 @@ impl Inbox for Runtime {
             }
             Letter::Reply { id, served } => self.take_reply(id, served.then_some(bytes)),
             Letter::Passive { id } => self.queue_passive(from, id, bytes),
-            Letter::Taken { id } => self.offer_taken(id),
+            Letter::Taken { id } => self.offer_taken(from, id),
             Letter::Eager { tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
                 self.queue_tagged(envelope, Body::Eager(bytes.to_vec(), None));

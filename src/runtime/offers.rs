@@ -1,5 +1,6 @@
 //! Sends that succeed only once a receive has taken them, and that outlast a timeout.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,32 +13,58 @@ use crate::transport::request::Failure;
 use crate::transport::shm::node::Topic;
 use crate::{Rank, Result, Timeout};
 
-/// Offers that may be pending at once, which bounds what receivers hold for this rank.
-const PENDING_MAX: usize = 1024;
+/// Offers that may wait at one receiver, which bounds what it holds for this rank.
+const UNTAKEN_MAX: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Offers {
     book: Mutex<Book>,
-    /// Whether any is pending. A program orders a repeated call after the one that timed out.
-    any: AtomicBool,
+    /// Whether any is unfinished. A program orders a repeated call after the one that timed out.
+    any_unfinished: AtomicBool,
 }
 
 #[derive(Default)]
 struct Book {
     last_id: u64,
-    pending: Vec<Offer>,
+    /// By receiver, the ids of the offers that no receive has taken, ascending.
+    untaken: BTreeMap<Rank, Vec<u64>>,
+    /// The offers whose call has timed out. One that has been taken stays until the call is
+    /// repeated, which would otherwise send it again.
+    unfinished: BTreeSet<(Terms, u64)>,
 }
 
-struct Offer {
-    id: u64,
-    terms: Terms,
-    /// Whether a call waits for it now. If not, the next call with its terms takes it over.
-    attended: bool,
-    taken: bool,
+impl Book {
+    fn oldest_unfinished(&self, terms: Terms) -> Option<u64> {
+        self.unfinished.range((terms, 0)..=(terms, u64::MAX)).next().map(|(_, id)| *id)
+    }
+
+    /// The offer's id and whether it is new, or `None` while the receiver holds too many.
+    fn claim(&mut self, terms: Terms) -> Option<(u64, bool)> {
+        if let Some(id) = self.oldest_unfinished(terms) {
+            self.unfinished.remove(&(terms, id));
+            return Some((id, false));
+        }
+        let untaken = self.untaken.entry(terms.rank).or_default();
+        (untaken.len() < UNTAKEN_MAX).then(|| {
+            self.last_id += 1;
+            untaken.push(self.last_id);
+            (self.last_id, true)
+        })
+    }
+
+    fn is_taken(&self, rank: Rank, id: u64) -> bool {
+        self.untaken.get(&rank).is_none_or(|ids| ids.binary_search(&id).is_err())
+    }
+
+    fn strike(&mut self, rank: Rank, id: u64) {
+        if let Some(ids) = self.untaken.get_mut(&rank) {
+            ids.retain(|other| *other != id);
+        }
+    }
 }
 
 /// The arguments of a send.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Terms {
     pub serial: u64,
     pub offset: u64,
@@ -51,13 +78,18 @@ impl Offers {
     /// Whether a send with these terms has timed out, and is waiting for its repeat.
     #[inline]
     pub fn is_unfinished(&self, terms: Terms) -> bool {
-        let is_same = |offer: &Offer| !offer.attended && offer.terms == terms;
-        self.any.load(Relaxed) && lock(&self.book).pending.iter().any(is_same)
+        self.any_unfinished.load(Relaxed) && lock(&self.book).oldest_unfinished(terms).is_some()
     }
 
     /// Forgets the passive sends that timed out.
     pub fn purge_passive(&self) {
-        lock(&self.book).pending.retain(|offer| offer.attended || offer.terms.tag.is_some());
+        let mut book = lock(&self.book);
+        for (terms, id) in std::mem::take(&mut book.unfinished) {
+            match terms.tag {
+                Some(_) => _ = book.unfinished.insert((terms, id)),
+                None => book.strike(terms.rank, id),
+            }
+        }
     }
 }
 
@@ -77,19 +109,14 @@ impl Runtime {
             // Read first: a receipt that was sent before the receiver went is then found below.
             let presence = self.presence(rank);
             self.read_mail()?;
-            if own.is_none()
-                && let Some((id, is_new)) = self.claim_offer(terms)
-            {
+            let claim = own.is_none().then(|| lock(&self.offers.book).claim(terms));
+            if let Some((id, is_new)) = claim.flatten() {
                 own = Some(id);
                 if is_new {
                     send(id)?;
                 }
             }
-            if lock(&self.offers.book)
-                .pending
-                .iter()
-                .any(|offer| Some(offer.id) == own && (offer.taken || released()))
-            {
+            if own.is_some_and(|id| lock(&self.offers.book).is_taken(rank, id) || released()) {
                 return Ok(Some(()));
             }
             look.describe(|| match terms.tag {
@@ -98,41 +125,18 @@ impl Runtime {
             });
             check_receiver(rank, presence).map(|()| None)
         });
-        let resumable = outcome.as_ref().is_err_and(|error| error.is_timeout());
+        let Some(id) = own else { return outcome };
         let mut book = lock(&self.offers.book);
-        book.pending.retain_mut(|offer| {
-            offer.attended &= Some(offer.id) != own;
-            Some(offer.id) != own || resumable
-        });
-        self.offers.any.store(!book.pending.is_empty(), Relaxed);
+        match &outcome {
+            Err(error) if error.is_timeout() => _ = book.unfinished.insert((terms, id)),
+            _ => book.strike(rank, id),
+        }
+        self.offers.any_unfinished.store(!book.unfinished.is_empty(), Relaxed);
         outcome
     }
 
-    /// The offer's id and whether it is new, or `None` while too many are pending.
-    fn claim_offer(&self, terms: Terms) -> Option<(u64, bool)> {
-        let mut book = lock(&self.offers.book);
-        let is_same = |offer: &&mut Offer| !offer.attended && offer.terms == terms;
-        if let Some(offer) = book.pending.iter_mut().find(is_same) {
-            offer.attended = true;
-            return Some((offer.id, false));
-        }
-        if book.pending.len() >= PENDING_MAX {
-            let is_over = |offer: &Offer| {
-                !offer.attended && (offer.taken || !self.is_present(offer.terms.rank))
-            };
-            let oldest = book.pending.iter().position(is_over)?;
-            book.pending.remove(oldest);
-        }
-        book.last_id += 1;
-        let id = book.last_id;
-        book.pending.push(Offer { id, terms, attended: true, taken: false });
-        Some((id, true))
-    }
-
-    pub(super) fn offer_taken(&self, id: u64) {
-        for offer in &mut lock(&self.offers.book).pending {
-            offer.taken |= offer.id == id;
-        }
+    pub(super) fn offer_taken(&self, receiver: Rank, id: u64) {
+        lock(&self.offers.book).strike(receiver, id);
         self.bell(Topic::Progress).ring();
     }
 }

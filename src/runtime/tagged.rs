@@ -155,7 +155,7 @@ impl Runtime {
         let (envelope, body) = self.await_message(selector, timeout, || {
             // With nothing queued before it, a letter goes straight from the mail to the segment.
             let mut direct = None;
-            self.mail.drain(|member, letter| {
+            let drained = self.mail.drain(|member, letter| {
                 let source = self.map.neighbours[member];
                 if let Some((tag, bytes)) = split_eager(letter).filter(|_| direct.is_none()) {
                     let envelope = Envelope { source, tag, size: bytes.len() as u64 };
@@ -168,9 +168,13 @@ impl Runtime {
                     }
                 }
                 self.letter(source, letter);
-            })?;
-            if direct.is_some() || self.tagged.length.load(Relaxed) == 0 {
+            });
+            if direct.is_some() {
                 return Ok(direct);
+            }
+            drained?;
+            if self.tagged.length.load(Relaxed) == 0 {
+                return Ok(None);
             }
             let mut queued = lock(&self.tagged.queued);
             let Some(place) = queued.iter().position(|(envelope, _)| selector.matches(*envelope))

@@ -91,6 +91,21 @@ CASE(plain_posts_complete_with_the_null_tag, 1, 0) {
     settle();
 }
 
+CASE(a_plain_read_is_in_place_when_it_is_handed_out, 1, DOWN) {
+    start();
+    char *data = create(0, 4 * MIB);
+    fill(data, 2 * MIB, me);
+    meet();
+    /* Nothing that was known of these two may count for the read. */
+    for (int i = 0; i < 2; i++) OK(gaspi_notify(0, next, 0, 1, 0, TEST));
+    EQUAL(harvest(1), 1);
+    OK(gaspi_wait(0, BLOCK));
+    OK(gaspi_read(0, 2 * MIB, next, 0, 0, 2 * MIB, 0, TEST));
+    EQUAL(harvest(1), 1);
+    HOLDS(data + 2 * MIB, 2 * MIB, next);
+    settle();
+}
+
 enum { SUBMITS = 3000 };
 
 static void submit_or_harvest(int thread) {

@@ -70,6 +70,8 @@ impl Runtime {
         timeout: Timeout,
         mut hand_out: impl FnMut(Completion),
     ) -> Result<()> {
+        // A wait that frees the slots must also drop what this call has noted about them.
+        self.queue_silently(id)?.track();
         let mut wanted = limit;
         self.wait_for(self.bell(Topic::Progress), &Deadline::new(timeout), |look| {
             let queue = self.queue_silently(id)?;

@@ -2,17 +2,15 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{Job, Number, Operation, time_left};
-use crate::config::QUEUE_MAX;
 use crate::error::{ensure, error};
-use crate::sync::lock;
+use crate::runtime::{self, Datatype, Runtime};
 use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
-use crate::{Rank, Result, Timeout, runtime};
+use crate::{Rank, Result, Timeout};
 
 const WORLD: u8 = 0;
 
@@ -37,64 +35,9 @@ pub struct Group<'job> {
     pub(super) members: Arc<[Rank]>,
 }
 
-/// What a new group is for, with the size of the elements.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Purpose {
-    Group,
-    Segment(usize),
-    Window(usize),
-}
-
 impl<'job> Group<'job> {
     pub(super) fn world(job: &'job Job) -> Self {
         Self { job, id: WORLD, members: Arc::clone(&job.everyone) }
-    }
-
-    /// Commits a new group, whose first collective checks that all members have one purpose. Only
-    /// the commit can time out: after it every member is inside this call.
-    pub(super) fn establish(
-        job: &'job Job,
-        members: Arc<[Rank]>,
-        purpose: Purpose,
-        timeout: Timeout,
-    ) -> Result<Self> {
-        let id = runtime::with(|runtime| {
-            let begun = lock(&job.uncommitted).remove(&members);
-            let id = begun.map_or_else(|| runtime.group_create(), Ok)?;
-            let missing = if begun.is_some() { &[] } else { &*members };
-            let outcome = missing
-                .iter()
-                .try_for_each(|rank| runtime.group_add(id, *rank))
-                .and_then(|()| runtime.group_commit(id, timeout));
-            let unwanted = match &outcome {
-                Ok(()) => None,
-                Err(error) if error.is_timeout() => {
-                    lock(&job.uncommitted).insert(Arc::clone(&members), id)
-                }
-                Err(_) => Some(id),
-            };
-            unwanted.map_or(Ok(()), |id| runtime.group_delete(id))?;
-            outcome.map(|()| id)
-        })?;
-        let group = Self { job, id, members };
-        let (code, name) = match purpose {
-            Purpose::Group => (0, "a group".into()),
-            Purpose::Segment(size) => (size << 1, format!("a segment of {size}-byte elements")),
-            Purpose::Window(size) => (size << 1 | 1, format!("a window of {size}-byte elements")),
-        };
-        ensure!(
-            group.all_have(code as u64, Timeout::BLOCK)?,
-            Group,
-            "this rank is making {name}, and another member something else"
-        );
-        Ok(group)
-    }
-
-    /// A collective that says whether all members gave the same value.
-    pub(super) fn all_have(&self, value: u64, timeout: Timeout) -> Result<bool> {
-        let mut bounds = [value, !value];
-        self.allreduce(&mut bounds, Operation::Max, timeout)?;
-        Ok(bounds[0] == !bounds[1])
     }
 
     /// The members, ascending. Blocks of [`Group::allgather`] and [`Group::alltoall`] are in this
@@ -111,15 +54,12 @@ impl<'job> Group<'job> {
     }
 
     /// Waits on every [`Queue`](super::Queue) of this rank, then is a barrier. Afterwards all that
-    /// the members had posted to each other has arrived.
+    /// the members had posted to each other has arrived, also on queues that they have dropped.
     pub fn fence(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let deadline = Deadline::new(timeout.into());
-        let queues = self.job.queues.load(Relaxed);
         // The core's fence would also take the failures that belong to windows.
         runtime::with(|runtime| {
-            for id in (0..QUEUE_MAX as u8).filter(|id| queues >> id & 1 == 1) {
-                runtime.wait(id, time_left(&deadline))?;
-            }
+            self.job.queues.wait_for_all(runtime, &deadline)?;
             runtime.barrier(self.id, time_left(&deadline))
         })
     }
@@ -243,4 +183,24 @@ impl Drop for Group<'_> {
             let _ = runtime::with(|runtime| runtime.group_delete(self.id));
         }
     }
+}
+
+/// A collective that gives the members' largest value at each of up to 255 places. Unlike the bulk
+/// allreduce it keeps nothing in the caller's buffer, so a repeated call may bring a new one.
+pub(super) fn largest<const N: usize>(
+    runtime: &Runtime,
+    group: u8,
+    mut values: [u64; N],
+    timeout: Timeout,
+) -> Result<[u64; N]> {
+    let (start, max) = (values.as_mut_ptr().cast::<u8>(), runtime::Operation::Max);
+    // SAFETY: the array has `N` elements of that type.
+    unsafe { runtime.allreduce(start, start, N as u32, max, Datatype::U64, group, timeout) }?;
+    Ok(values)
+}
+
+/// A collective that says whether all members gave the same value.
+pub(super) fn all_have(runtime: &Runtime, group: u8, value: u64, timeout: Timeout) -> Result<bool> {
+    let [highest, inverse_of_lowest] = largest(runtime, group, [value, !value], timeout)?;
+    Ok(highest == !inverse_of_lowest)
 }

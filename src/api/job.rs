@@ -1,13 +1,13 @@
 //! Joining and leaving the job, and the health of its ranks.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 use super::Group;
-use super::group::Purpose;
+use super::making::{Making, Purpose, make};
+use super::queue::Queues;
 use super::window::Courier;
 use crate::error::ensure;
 use crate::runtime::{self, Identity};
@@ -38,10 +38,9 @@ const CONFIG: Config = Config {
 pub struct Job {
     identity: Identity,
     pub(super) everyone: Arc<[Rank]>,
-    /// By their members, the groups whose commit has timed out.
-    pub(super) uncommitted: Mutex<HashMap<Arc<[Rank]>, u8>>,
-    /// A bit for the id of each `Queue`. It orders nothing.
-    pub(super) queues: AtomicU32,
+    /// The makings that have timed out.
+    pub(super) unfinished: Mutex<Vec<Making>>,
+    pub(super) queues: Queues,
     pub(super) courier: Courier,
     _membership: Membership,
 }
@@ -76,8 +75,8 @@ impl Job {
         Ok(Self {
             identity,
             everyone: (0..identity.size).collect(),
-            uncommitted: Mutex::default(),
-            queues: AtomicU32::new(0),
+            unfinished: Mutex::default(),
+            queues: Queues::default(),
             courier,
             _membership: membership,
         })
@@ -118,7 +117,8 @@ impl Job {
     ) -> Result<Group<'_>> {
         let mut ranks: Vec<_> = ranks.into_iter().collect();
         ranks.sort_unstable();
-        Group::establish(self, ranks.into(), Purpose::Group, timeout.into())
+        let made = make(self, ranks.into(), (Purpose::Group, 0), |_| Ok(()), timeout.into());
+        made.map(|(group, _)| group)
     }
 
     /// Fails if `rank` is dead. One that has dropped its `Job` is not.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Group, Local, Operation};
-use crate::error::{ensure, error};
+use super::making::{Purpose, make};
+use super::{Group, Local};
+use crate::error::error;
 use crate::runtime::{self, Runtime, fast};
 use crate::transport::region::Region;
-use crate::{Error, ErrorKind, Rank, Result, Timeout};
+use crate::{Error, Rank, Result, Timeout};
 
 /// The least alignment of a segment.
 pub(super) const PAGE: usize = 4096;
@@ -57,19 +58,25 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// Collective. Each part has `header` bytes and then its elements.
-    pub fn new<T: Pod>(group: &Group<'_>, header: usize, len: usize) -> Result<Self> {
-        let size = len.saturating_mul(size_of::<T>()).saturating_add(header);
-        runtime::with(|runtime| {
-            let own = allocate_together(runtime, group, size as u64)?;
-            runtime.segment_share(own.id, group.id, Timeout::BLOCK)?;
-            let mut lengths: Box<[_]> = vec![None; group.job.size().into()].into();
-            for &rank in group.ranks() {
-                let size = runtime.segment_size(own.id, rank)? as usize;
-                lengths[usize::from(rank)] = Some((size - header) / size_of::<T>());
-            }
-            Ok(Self { own, lengths })
-        })
+    /// Collective, and also gives a new group of the same members. Each part has `header` bytes and
+    /// then its `len` elements, which begin with `start`.
+    pub fn new<'job, T: Pod>(
+        (group, purpose): (&Group<'job>, Purpose),
+        header: usize,
+        (len, start): (usize, &[T]),
+        timeout: Timeout,
+    ) -> Result<(Self, Group<'job>)> {
+        let size = len.saturating_mul(size_of::<T>()).saturating_add(header) as u64;
+        let fill = |own: &Owned| own.elements(header).write(0, start);
+        let (group, own) =
+            make(group.job, Arc::clone(&group.members), (purpose, size), fill, timeout)?;
+        let own = own.expect("the purpose is more than a group");
+        let mut lengths: Box<[_]> = vec![None; group.job.size().into()].into();
+        for &rank in group.ranks() {
+            let size = runtime::with(|runtime| runtime.segment_size(own.id, rank))? as usize;
+            lengths[usize::from(rank)] = Some((size - header) / size_of::<T>());
+        }
+        Ok((Self { own, lengths }, group))
     }
 
     #[inline]
@@ -116,31 +123,4 @@ pub(super) fn not_a_member(rank: Rank) -> Error {
 #[cold]
 fn outside(rank: Rank, index: usize, count: usize, len: usize) -> Error {
     error!(RemoteOffset, "{count} elements at index {index} do not fit the {len} of rank {rank}")
-}
-
-/// Allocates on all members or on none. It takes the highest id that is free on all of them, since
-/// C code tends to assume that the low ones are.
-fn allocate_together(runtime: &Runtime, group: &Group<'_>, size: u64) -> Result<Owned> {
-    loop {
-        let mut used = [0u32; SEGMENT_IDS];
-        runtime.segment_ids().into_iter().for_each(|id| used[usize::from(id)] = 1);
-        group.allreduce(&mut used, Operation::Max, Timeout::BLOCK)?;
-        let id = used.iter().rposition(|used| *used == 0);
-        let id =
-            id.ok_or_else(|| error!(TooManySegments, "no segment id is free on all members"))?;
-
-        let own = Owned::allocate(runtime, id as u8, size);
-        // Whether another thread has taken the id meanwhile, and 1 more than a rank that failed.
-        let mut trouble = match own.as_ref().map_err(Error::kind) {
-            Ok(_) => [0, 0],
-            Err(ErrorKind::Segment) => [1, 0],
-            Err(_) => [0, u32::from(group.job.rank()) + 1],
-        };
-        let failed_here = trouble[1] != 0;
-        group.allreduce(&mut trouble, Operation::Max, Timeout::BLOCK)?;
-        if failed_here || trouble == [0, 0] {
-            return own;
-        }
-        ensure!(trouble[1] == 0, Memory, "rank {} could not allocate its part", trouble[1] - 1);
-    }
 }

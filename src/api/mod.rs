@@ -5,6 +5,7 @@
 mod group;
 mod job;
 mod local;
+mod making;
 mod memory;
 mod messages;
 mod number;

@@ -1,11 +1,14 @@
 //! Posting requests between segments, and waiting for them.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 
-use super::{Job, Number, Operation, Remote, Segment, Span};
-use crate::runtime::{self, Accumulate, fast};
+use super::{Job, Number, Operation, Remote, Segment, Span, time_left};
+use crate::config::QUEUE_MAX;
+use crate::runtime::{self, Accumulate, Runtime, fast};
+use crate::sync::lock;
+use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
 use crate::{Rank, Result, Timeout};
 
@@ -30,11 +33,10 @@ pub struct Queue<'job> {
 }
 
 impl<'job> Queue<'job> {
-    /// Makes a queue. A rank can have 13 at a time.
+    /// Makes a queue. A rank can have 13 at a time, and one that it has dropped counts until its
+    /// requests are complete, so this may wait for those.
     pub fn new(job: &'job Job) -> Result<Self> {
-        let id = runtime::with(|runtime| runtime.queue_create())?;
-        job.queues.fetch_or(1 << id, Relaxed);
-        Ok(Self { job, id })
+        Ok(Self { job, id: runtime::with(|runtime| job.queues.take(runtime))? })
     }
 
     /// Copies to another rank. The source may change again after [`Queue::wait`].
@@ -138,8 +140,48 @@ impl<'job> Queue<'job> {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
-        self.job.queues.fetch_and(!(1 << self.id), Relaxed);
-        // It fails only if C code has ended the job.
-        let _ = runtime::with(|runtime| runtime.queue_delete(self.id));
+        lock(&self.job.queues.0)[usize::from(self.id)] = Use::Dropped;
     }
+}
+
+/// What has become of each of the core's queues. None is ever deleted, since a fence could not
+/// wait for its requests afterwards.
+#[derive(Default)]
+pub(super) struct Queues(Mutex<[Use; QUEUE_MAX]>);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Use {
+    #[default]
+    NotOurs,
+    Held,
+    Dropped,
+}
+
+impl Queues {
+    /// A queue with no requests and no failure.
+    fn take(&self, runtime: &Runtime) -> Result<u8> {
+        let mut uses = lock(&self.0);
+        let dropped = || (0..QUEUE_MAX as u8).filter(|id| uses[usize::from(*id)] == Use::Dropped);
+        let id = match dropped().find(|id| outwait(runtime, *id, Timeout::TEST).is_ok()) {
+            Some(id) => id,
+            None => runtime.queue_create().or_else(|error| dropped().next().ok_or(error))?,
+        };
+        uses[usize::from(id)] = Use::Held;
+        drop(uses);
+        outwait(runtime, id, Timeout::BLOCK).map(|()| id)
+    }
+
+    pub fn wait_for_all(&self, runtime: &Runtime, deadline: &Deadline) -> Result<()> {
+        let uses = *lock(&self.0);
+        (0..).zip(uses).try_for_each(|(id, state)| match state {
+            Use::NotOurs => Ok(()),
+            Use::Held => runtime.wait(id, time_left(deadline)),
+            Use::Dropped => outwait(runtime, id, time_left(deadline)),
+        })
+    }
+}
+
+/// Waits on a dropped queue, whose failures nobody wants to hear of.
+fn outwait(runtime: &Runtime, id: u8, timeout: Timeout) -> Result<()> {
+    runtime.wait(id, timeout).or_else(|error| if error.is_timeout() { Err(error) } else { Ok(()) })
 }

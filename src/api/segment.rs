@@ -3,11 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::group::Purpose;
+use super::making::Purpose;
 use super::memory::Memory;
 use super::{Group, Job, Local, Notification, time_left};
 use crate::error::{ensure, error};
@@ -60,16 +59,11 @@ pub struct Remote<'a, T> {
 }
 
 impl<'job, T: Pod> Segment<'job, T> {
-    /// Collective: allocates `len` zeroed elements here. Members may differ in `len`. The timeout
-    /// bounds the wait for all of them to make this call.
+    /// Collective: allocates `len` zeroed elements here. Members may differ in `len`.
     pub fn new(group: &Group<'job>, len: usize, timeout: impl Into<Timeout>) -> Result<Self> {
-        let (members, purpose) = (Arc::clone(&group.members), Purpose::Segment(size_of::<T>()));
-        let makers = Group::establish(group.job, members, purpose, timeout.into())?;
-        Ok(Self {
-            memory: Memory::new::<T>(&makers, 0, len)?,
-            job: PhantomData,
-            elements: PhantomData,
-        })
+        let makers = (group, Purpose::Segment(size_of::<T>()));
+        let (memory, _) = Memory::new::<T>(makers, 0, (len, &[]), timeout.into())?;
+        Ok(Self { memory, job: PhantomData, elements: PhantomData })
     }
 
     /// This rank's elements.

@@ -4,11 +4,14 @@
 //! has returned, so there the bytes pass through a staging segment that all windows share.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
 
 use crate::api::memory::{Owned, SEGMENT_IDS};
+use crate::api::time_left;
 use crate::runtime::{self, Accumulate, Direction, Notification, Runtime, Transfer};
 use crate::sync::lock;
+use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
 use crate::transport::snapshot::settle;
 use crate::{Error, ErrorKind, Rank, Result, Timeout};
@@ -16,6 +19,8 @@ use crate::{Error, ErrorKind, Rank, Result, Timeout};
 const STAGING_BYTES: usize = 4 << 20;
 /// A long put goes in pieces, so that one is copied while another travels.
 const PIECE_BYTES: usize = 512 << 10;
+/// How often a call with a timeout tries for the staging segment.
+const RETRY: Duration = Duration::from_micros(50);
 
 /// A place in a window, which goes by the id of its segment.
 #[derive(Clone, Copy)]
@@ -83,11 +88,27 @@ impl Courier {
 
     /// Completes a window's puts. After any result but a timeout, none of them is under way.
     pub(super) fn flush(&self, window: u8, timeout: Timeout) -> Result<()> {
-        let mut staging = lock(&self.staging);
+        let deadline = Deadline::new(timeout);
+        let mut staging = self.await_staging(&deadline)?;
         if staging.sender == Some(window) {
-            runtime::with(|runtime| staging.drain(runtime, timeout))?;
+            runtime::with(|runtime| staging.drain(runtime, time_left(&deadline)))?;
         }
         staging.failures.remove(&window).map_or(Ok(()), Err)
+    }
+
+    /// Another thread may keep it for as long as its own target is stopped.
+    fn await_staging(&self, deadline: &Deadline) -> Result<MutexGuard<'_, Staging>> {
+        if deadline.timeout() == Timeout::BLOCK {
+            return Ok(lock(&self.staging));
+        }
+        loop {
+            match self.staging.try_lock() {
+                Ok(staging) => return Ok(staging),
+                Err(TryLockError::Poisoned(staging)) => return Ok(staging.into_inner()),
+                Err(_) if deadline.expired() => return Err(ErrorKind::Timeout.into()),
+                Err(_) => std::thread::sleep(RETRY),
+            }
+        }
     }
 
     /// Sets a notification, if the rank is still there.

@@ -21,6 +21,8 @@ use crate::{ErrorKind, Rank, Result, Timeout, runtime};
 // The words of the header.
 const STATE: usize = 0;
 const TICKETS: usize = 1;
+/// Counts the waiters' attempts to take the lock.
+const ATTEMPTS: usize = 2;
 const SLOTS: usize = 8;
 
 // The fields of `STATE`.
@@ -181,9 +183,12 @@ impl<'a> Lock<'a> {
             );
             let (present, gone) = self.requests()?;
             if !self.mode.fits(state) {
-                self.check_holders(&present, &gone)?;
+                if self.suspects(&present, &gone).next().is_some() {
+                    self.check_holders()?;
+                }
             } else if next_in_line(&present).any(|next| next == rank) {
                 self.publish(Slot::new(self.mode, ticket, true))?;
+                self.add(ATTEMPTS, 1)?;
                 if self.enter(state, true)? {
                     return Ok(());
                 }
@@ -213,19 +218,28 @@ impl<'a> Lock<'a> {
         runtime::with(|runtime| Ok(requests.partition(|request| runtime.is_present(request.rank))))
     }
 
+    /// The members that have gone and may be what keeps the lock, unless a live one may be.
+    fn suspects<'r>(
+        &self,
+        present: &[Request],
+        gone: &'r [Request],
+    ) -> impl Iterator<Item = &'r Request> + use<'r> {
+        let mode = self.mode;
+        let is_explained = present.iter().any(|request| request.slot.holds_against(mode));
+        gone.iter().filter(move |request| !is_explained && request.slot.holds_against(mode))
+    }
+
     /// Fails if a member that has gone is what keeps the lock. One that died while it only tried
-    /// for the lock looks the same in its slot, so this waits until no live member holds it.
-    fn check_holders(&self, present: &[Request], gone: &[Request]) -> Result<()> {
-        let holds = |slot: Slot| slot.holds_against(self.mode);
-        if present.iter().any(|request| holds(request.slot)) {
-            return Ok(());
-        }
-        for &Request { rank, word, slot } in gone {
-            // The lock may have been released since the slots were read.
-            if holds(slot) && holds(Slot(self.add(word, 0)?)) {
-                let target = self.target;
+    /// for the lock looks the same in its slot, so every live holder has to be ruled out. While
+    /// this rank waits only waiters get in, so such a holder shows in the slots or in `ATTEMPTS`.
+    fn check_holders(&self) -> Result<()> {
+        let (target, attempts) = (self.target, self.add(ATTEMPTS, 0)?);
+        let (present, gone) = self.requests()?;
+        for &Request { rank, word, .. } in self.suspects(&present, &gone) {
+            // It may have released the lock and left since the slots were read.
+            if Slot(self.add(word, 0)?).holds_against(self.mode) {
                 ensure!(
-                    self.mode.fits(self.add(STATE, 0)?),
+                    self.mode.fits(self.add(STATE, 0)?) || self.add(ATTEMPTS, 0)? != attempts,
                     General,
                     "rank {rank} died or left the job while it held the lock of rank {target}"
                 );

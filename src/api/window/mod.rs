@@ -6,7 +6,6 @@ mod lock;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -15,13 +14,14 @@ pub use guards::{LocalGuard, LockGuard};
 
 use self::courier::Address;
 use self::lock::Mode;
-use super::group::Purpose;
+use super::group::all_have;
+use super::making::Purpose;
 use super::memory::Memory;
 use super::{Group, Local, Number, Operation, time_left};
 use crate::error::{ensure, error};
 use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
-use crate::{Error, Rank, Result, Timeout};
+use crate::{Error, Rank, Result, Timeout, runtime};
 
 /// An array with a part on each member of a group, which all of them can access.
 ///
@@ -87,8 +87,7 @@ enum Phase {
 }
 
 impl<'job, T: Pod> Window<'job, T> {
-    /// Collective: allocates `len` zeroed elements here. Members may differ in `len`. The timeout
-    /// bounds the wait for all of them to make this call.
+    /// Collective: allocates `len` zeroed elements here. Members may differ in `len`.
     pub fn new(group: &Group<'job>, len: usize, timeout: impl Into<Timeout>) -> Result<Self> {
         Self::create(group, len, &[], timeout.into())
     }
@@ -191,15 +190,10 @@ impl<'job, T: Pod> Window<'job, T> {
     }
 
     fn create(group: &Group<'job>, len: usize, start: &[T], timeout: Timeout) -> Result<Self> {
-        let (members, purpose) = (Arc::clone(&group.members), Purpose::Window(size_of::<T>()));
-        let header = lock::header_bytes(members.len());
-        let group = Group::establish(group.job, members, purpose, timeout)?;
-        let memory = Memory::new::<T>(&group, header, len)?;
-        let window = Self { memory, group, header, phase: Phase::Locks, elements: PhantomData };
-        window.part().write(0, start)?;
-        // Nobody may lock a part before its owner has filled it.
-        window.group.barrier(Timeout::BLOCK)?;
-        Ok(window)
+        let makers = (group, Purpose::Window(size_of::<T>()));
+        let header = lock::header_bytes(group.ranks().len());
+        let (memory, group) = Memory::new(makers, header, (len, start), timeout)?;
+        Ok(Self { memory, group, header, phase: Phase::Locks, elements: PhantomData })
     }
 
     fn synchronise(&mut self, last: bool, timeout: Timeout) -> Result<()> {
@@ -209,7 +203,9 @@ impl<'job, T: Pod> Window<'job, T> {
             phase if phase == (Phase::Fencing { last }) => {}
             phase => return Err(refusal(phase)),
         }
-        let agreed = self.group.all_have(last.into(), time_left(&deadline));
+        let agreed = runtime::with(|runtime| {
+            all_have(runtime, self.group.id, last.into(), time_left(&deadline))
+        });
         self.phase = match &agreed {
             Ok(true) if last => Phase::Locks,
             Ok(true) => Phase::Epoch,

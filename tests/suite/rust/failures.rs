@@ -3,7 +3,8 @@
 use std::time::Duration;
 use std::{mem, thread};
 
-use gaspi_rs::{ErrorKind, Job, Queue, Result, Segment, Window};
+use gaspi_rs::{ErrorKind, Job, Queue, Result, Segment, Timeout, Window};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::{BLOCK, refused};
 
@@ -61,6 +62,53 @@ pub fn departure(job: &Job) -> Result<()> {
         refused(window.fence(BLOCK), ErrorKind::General, "");
     }
     Ok(())
+}
+
+/// The ranks from 3 on die at any point of requests that fail, and the others then compete.
+pub fn dead_pollers(job: &Job) -> Result<()> {
+    let (world, me) = (job.world(), job.rank());
+    let window = Window::<u8>::new(&world, 1, BLOCK)?;
+    let guard = (me == 0).then(|| window.lock_local(BLOCK)).transpose()?;
+    world.barrier(BLOCK)?;
+    if me >= 3 {
+        loop {
+            refused(window.lock_exclusive(0, Timeout::TEST), ErrorKind::Timeout, "");
+        }
+    }
+    if me == 0 {
+        thread::sleep(Duration::from_millis(50));
+        (3..job.size()).try_for_each(|rank| job.kill(rank, BLOCK))?;
+    }
+    drop(guard);
+    let survivors = job.group(0..3, BLOCK)?;
+    (0..100).try_for_each(|_| window.lock_exclusive(0, BLOCK)?.unlock())?;
+    survivors.barrier(BLOCK)
+}
+
+/// One thread's get waits for a stopped rank, which must not keep another's fence from timing out.
+pub fn stopped_target(job: &Job) -> Result<()> {
+    let (world, mut pid) = (job.world(), [getpid().as_raw_nonzero().get()]);
+    let (mut read, mut fenced) =
+        (Window::<u8>::new(&world, 1, BLOCK)?, Window::<u8>::new(&world, 1, BLOCK)?);
+    read.fence(BLOCK)?;
+    world.broadcast(&mut pid, 1, BLOCK)?;
+    if job.rank() == 0 {
+        let signal = |signal| kill_process(Pid::from_raw(pid[0]).unwrap(), signal).unwrap();
+        let pause = Duration::from_millis(50);
+        signal(Signal::STOP);
+        thread::sleep(pause);
+        thread::scope(|scope| {
+            let getter = scope.spawn(|| read.get(1, 0, &mut [0]));
+            // Time for it to get stuck. The results are the same if it has not.
+            thread::sleep(pause);
+            let outcome = fenced.fence(pause);
+            signal(Signal::CONT);
+            refused(outcome, ErrorKind::Timeout, "");
+            getter.join().unwrap()
+        })?;
+    }
+    world.barrier(BLOCK)?;
+    fenced.fence(BLOCK)
 }
 
 unsafe extern "C" {

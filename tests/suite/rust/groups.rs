@@ -1,9 +1,10 @@
 //! Collectives, and the making of groups, segments and windows.
 
+use std::env;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use gaspi_rs::{ErrorKind, Group, Job, Operation, Result, Segment, Window};
+use gaspi_rs::{ErrorKind, Group, Job, Operation, Result, Segment, Timeout, Window};
 
 use super::{BLOCK, polled, refused};
 
@@ -70,6 +71,32 @@ pub fn timeouts(job: &Job) -> Result<()> {
     world.allreduce(&mut count, Operation::Sum, BLOCK)?;
     assert_eq!(count, [job.size().into()]);
     polled(|timeout| Window::<u8>::new(&world, 1, timeout))?.final_fence(BLOCK)
+}
+
+/// The others have begun a making and turned to other work, so rank 0 cannot get through it.
+pub fn unfinished_making(job: &Job) -> Result<()> {
+    let (world, short) = (job.world(), Duration::from_millis(20));
+    let new = |timeout| Window::from_slice(&world, &[job.rank()], timeout);
+    if job.size() == 1 {
+        return Ok(());
+    }
+    if job.rank() != 0 {
+        refused(new(Timeout::TEST), ErrorKind::Timeout, "");
+    }
+    world.barrier(BLOCK)?;
+    if job.rank() == 0 {
+        refused(new(short.into()), ErrorKind::Timeout, "");
+        if job.local_size() == job.size() && env::var_os("GASPI_RS_TRANSPORT").is_none() {
+            // In shared memory the commit is through for certain.
+            let other = Segment::<u16>::new(&world, 1, BLOCK);
+            refused(other, ErrorKind::ActiveCollective, "a window of 2-byte elements");
+        }
+    }
+    world.barrier(BLOCK)?;
+    let (mut window, mut value) = (polled(new)?, [0]);
+    window.lock_shared(job.size() - 1, BLOCK)?.get(0, &mut value)?;
+    assert_eq!(value, [job.size() - 1]);
+    window.final_fence(BLOCK)
 }
 
 pub fn panicking_reduction(job: &Job) -> Result<()> {

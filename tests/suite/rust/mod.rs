@@ -28,6 +28,7 @@ const EVERYTHING: &[Part] = &[
     segments::dropped_and_forgotten,
     groups::collectives,
     groups::timeouts,
+    groups::unfinished_making,
     groups::panicking_reduction,
     groups::disagreements,
     groups::creation_in_threads,
@@ -46,7 +47,9 @@ fn rank() -> Result<()> {
     let job = Job::init(BLOCK)?;
     match scenario.as_str() {
         "everything" => EVERYTHING.iter().try_for_each(|part| part(&job))?,
-        "large" => windows::large(&job)?,
+        "large" => windows::large(&job).and_then(|()| segments::dropped_queue(&job))?,
+        "stop" => failures::stopped_target(&job)?,
+        "pollers" => failures::dead_pollers(&job)?,
         "deaths" => failures::deaths(&job)?,
         "departure" => failures::departure(&job)?,
         "idle" => locks::waiting_sleeps(&job)?,
@@ -76,16 +79,26 @@ fn everything(site: &Site) {
 }
 in_layouts!(everything);
 
-fn large_windows(site: &Site) {
+fn large_transfers(site: &Site) {
     assert_finished(&run(site, 3, "large"), 3);
 }
-in_layouts!(large_windows);
+in_layouts!(large_transfers);
 
 fn holders_that_go(site: &Site) {
     assert_finished(&run(site, 5, "deaths"), 2);
     assert_finished(&run(site, 2, "departure"), 2);
 }
 in_layouts!(holders_that_go);
+
+fn dead_waiters_do_not_look_like_holders(site: &Site) {
+    assert_finished(&run(site, 8, "pollers"), 3);
+}
+in_layouts!(dead_waiters_do_not_look_like_holders: node = Node, hosts = CondaHosts(2));
+
+fn a_fence_times_out_beside_a_stuck_get(site: &Site) {
+    assert_finished(&run(site, 2, "stop"), 2);
+}
+in_layouts!(a_fence_times_out_beside_a_stuck_get: hosts = Hosts(2));
 
 fn waiting_for_a_lock_sleeps(site: &Site) {
     assert_finished(&run(site, 4, "idle"), 4);

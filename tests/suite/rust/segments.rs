@@ -140,3 +140,14 @@ pub fn dropped_and_forgotten(job: &Job) -> Result<()> {
     queue.write(empty.span(..), empty.at(neighbours(job).0, 0))?;
     world.fence(BLOCK)
 }
+
+pub fn dropped_queue(job: &Job) -> Result<()> {
+    const LEN: usize = 1 << 20;
+    let (world, (next, previous)) = (job.world(), neighbours(job));
+    let segment = Segment::<u64>::new(&world, 2 * LEN, BLOCK)?;
+    segment.local().write(0, &vec![u64::from(job.rank()) + 1; LEN])?;
+    Queue::new(job)?.write(segment.span(..LEN), segment.at(next, LEN))?;
+    world.fence(BLOCK)?;
+    assert_eq!(segment.local().get(2 * LEN - 1)?, u64::from(previous) + 1);
+    Ok(())
+}

@@ -18,7 +18,7 @@ use crate::transport::shm::node::Topic;
 use crate::wire::Wire;
 use crate::{Error, Rank, Result, Timeout};
 
-const GROUP_ALL: u8 = 0;
+pub(super) const GROUP_ALL: u8 = 0;
 const IDS: usize = 256;
 const WITHDRAWAL_PATIENCE: Timeout = Timeout::from_millis(2000);
 const COMMIT: Call = Call { name: "group_commit", rule: Rule::Meet, subject: 0 };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use super::groups::GROUP_ALL;
 use super::{Identity, Runtime};
 use crate::control::Presence;
 use crate::control::board::Board;
@@ -16,7 +17,7 @@ use crate::transport::shm::mail::Mail;
 use crate::transport::shm::node::Node;
 use crate::transport::shm::pool::Pool;
 use crate::wire::{Wire, wire_struct};
-use crate::{Config, Rank, Result};
+use crate::{Config, Rank, Result, Timeout};
 
 wire_struct! {
     /// What every rank tells the others.
@@ -171,5 +172,7 @@ fn open(runtime: &Arc<Runtime>, session: &mut Session) -> Result<()> {
         let fabric = Fabric::open(session, Arc::clone(runtime) as _)?;
         runtime.fabric.get_or_init(|| fabric);
     }
+    let runtime = Arc::clone(runtime);
+    session.offer_barrier(move || runtime.barrier(GROUP_ALL, Timeout::BLOCK));
     Ok(())
 }

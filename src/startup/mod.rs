@@ -13,6 +13,7 @@ mod node;
 mod pmi;
 pub mod pmix;
 pub mod protocol;
+mod reunion;
 mod rounds;
 mod session;
 pub mod slurm;

@@ -12,7 +12,7 @@ use super::{environment, mpi};
 use crate::{Rank, Result, os};
 use client::Client;
 
-/// The launcher keeps keys from one init to the next, so each allgather has its own. Start-ups take
+/// The launcher keeps keys, even those of a failed init, so each allgather has its own. Start-ups take
 /// turns, so the counter orders nothing.
 static ROUND: AtomicU64 = AtomicU64::new(0);
 
@@ -86,6 +86,11 @@ impl Source for Pmix {
 
     fn waits_silently_in(&self) -> Option<&'static str> {
         Some("PMIx")
+    }
+
+    /// Servers miscount the ranks of a fence while one disconnects, and after one has reconnected.
+    fn serves_once(&self) -> bool {
+        true
     }
 
     fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {

@@ -1,16 +1,17 @@
 //! What the ranks do together while they start, whatever launched them.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 
 use super::link::LauncherLink;
 use super::node::{self, Counter};
+use super::reunion::Reunion;
 use super::rounds::{self, Rounds};
 use super::{hosts, token};
 use crate::error::error;
 use crate::wire::{Wire, wire_struct};
-use crate::{Error, ErrorKind, Rank, Result};
+use crate::{Error, ErrorKind, Rank, Result, os};
 
 /// This rank's place in its job.
 #[derive(Clone, Debug)]
@@ -25,6 +26,24 @@ pub struct Placement {
     pub secret: [u8; 32],
     /// The address by which this node reached the others during start-up, if it used one.
     pub address: Option<IpAddr>,
+}
+
+impl Placement {
+    /// The address to listen on: loopback, unless the job has other nodes.
+    pub fn own_address(&self) -> Result<IpAddr> {
+        if self.node_names.len() == 1 {
+            return Ok(Ipv4Addr::LOCALHOST.into());
+        }
+        let routable = |address: &IpAddr| match address {
+            IpAddr::V4(address) => !address.is_loopback(),
+            IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
+        };
+        let any =
+            || os::interfaces::addresses().into_iter().filter(routable).min_by_key(IpAddr::is_ipv6);
+        self.address.or_else(any).ok_or_else(|| {
+            error!(Control, "the job has several nodes, but this host has only loopback addresses")
+        })
+    }
 }
 
 wire_struct! {
@@ -44,6 +63,7 @@ pub struct Session {
     rounds: Rounds,
     placement: Placement,
     sharing: Sharing,
+    barrier: Option<Box<dyn FnOnce() -> Result<()>>>,
 }
 
 enum Sharing {
@@ -58,15 +78,26 @@ pub(super) fn run<T>(
     join: impl FnOnce(&mut Session) -> Result<T>,
 ) -> Result<T> {
     let mut session = match Session::meet(&mut rounds) {
-        Ok((placement, sharing)) => Session { rounds, placement, sharing },
+        Ok((placement, sharing)) => Session { rounds, placement, sharing, barrier: None },
         Err(error) => return rounds.close(Err(error)),
     };
-    let outcome = join(&mut session);
+    let reunion = session.rounds.source.serves_once().then(|| Reunion::agree(&mut session));
+    let outcome = reunion.transpose().and_then(|reunion| Ok((join(&mut session)?, reunion)));
     // The counter serves until the last round has shown that all have been there, but after a
     // failure it closes first, since ranks that wait at it would never reach that round.
     let outcome = outcome.map_err(|error| session.stop_sharing().err().unwrap_or(error));
     // If the counter has failed, that is the cause of what the other ranks report.
-    session.rounds.close(outcome).map_err(|error| session.stop_sharing().err().unwrap_or(error))
+    let outcome = session.rounds.close(outcome);
+    let (joined, reunion) =
+        outcome.map_err(|error| session.stop_sharing().err().unwrap_or(error))?;
+    if let Some(reunion) = reunion {
+        reunion.remember();
+        // The program may go on to `MPI_Init`, which talks to the same launcher.
+        let barrier = session.barrier.take();
+        drop(session);
+        barrier.map_or(Ok(()), |barrier| barrier())?;
+    }
+    Ok(joined)
 }
 
 impl Session {
@@ -139,6 +170,11 @@ impl Session {
                 })
             }
         }
+    }
+
+    /// Gives a way to wait for all ranks without the launcher, for use after the last round.
+    pub fn offer_barrier(&mut self, barrier: impl FnOnce() -> Result<()> + 'static) {
+        self.barrier = Some(Box::new(barrier));
     }
 
     /// The line to `gaspi_run`, which outlasts the start-up. It does nothing under other launchers.

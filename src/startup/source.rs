@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::link::{self, LauncherLink};
-use super::{environment, mpi, pmi, pmix, slurm, variables};
+use super::{environment, mpi, pmi, pmix, reunion, slurm, variables};
 use crate::error::error;
 use crate::{Rank, Result};
 
@@ -27,6 +27,12 @@ pub trait Source: Send {
     /// The address by which this host reaches the others. Asked after the first allgather.
     fn address(&self) -> Option<IpAddr> {
         None
+    }
+
+    /// Whether the launcher may serve this process neither a second init, nor anything else while
+    /// a rank has yet to drop this source.
+    fn serves_once(&self) -> bool {
+        false
     }
 
     fn link(&self) -> LauncherLink {
@@ -63,6 +69,9 @@ pub fn find(sn_port: u32) -> Result<Found> {
         return Ok(Found::Blocking(source));
     }
     if let Some(source) = variables::find(sn_port)? {
+        return Ok(Found::Blocking(source));
+    }
+    if let Some(source) = reunion::find()? {
         return Ok(Found::Blocking(source));
     }
     let stated = environment::stated_size();

@@ -65,7 +65,7 @@ impl Mesh {
         if placement.node_of.len() == 1 {
             return Ok(Self { process: getpid(), running: Mutex::new(None) });
         }
-        let listener = Listener::open(roster::own_address(&placement)?, patience(link_timeout))?;
+        let listener = Listener::open(placement.own_address()?, patience(link_timeout))?;
         let cards = session.allgather(&listener.address().to_bytes())?;
         Self::start(Roster::new(placement, &cards)?, listener, changed)
     }

@@ -1,29 +1,13 @@
 //! Where every rank listens, and how ranks recognise each other.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use siphasher::sip128::SipHasher24;
 
 use crate::error::error;
 use crate::startup::Placement;
 use crate::wire::Wire;
-use crate::{Rank, Result, os};
-
-/// The address to listen on: loopback, unless the job has other nodes.
-pub fn own_address(placement: &Placement) -> Result<IpAddr> {
-    if placement.node_names.len() == 1 {
-        return Ok(Ipv4Addr::LOCALHOST.into());
-    }
-    let routable = |address: &IpAddr| match address {
-        IpAddr::V4(address) => !address.is_loopback(),
-        IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
-    };
-    let any =
-        || os::interfaces::addresses().into_iter().filter(routable).min_by_key(IpAddr::is_ipv6);
-    placement.address.or_else(any).ok_or_else(|| {
-        error!(Control, "the job has several nodes, but this host has only loopback addresses")
-    })
-}
+use crate::{Rank, Result};
 
 impl Wire for SocketAddr {
     fn put(&self, out: &mut Vec<u8>) {

@@ -3,6 +3,7 @@
 mod door;
 mod endpoint;
 mod handshake;
+mod hub;
 mod link;
 mod meeting;
 
@@ -28,7 +29,7 @@ pub struct Plan {
     pub is_hub: bool,
     /// What all ranks of the job can say about it, to tell it from other jobs.
     job: String,
-    secret: String,
+    pub secret: String,
     /// A digest of the machine file, if this rank has one.
     pub layout: Option<u128>,
     /// For each listener, the places to try.

@@ -12,6 +12,16 @@ fn a_job_spans_hosts_and_starts_again(mpi: Build) -> Option<()> {
     Some(())
 }
 
+with_each_mpi!(a_slow_parting_from_pmix_harms_nothing: open_mpi = OpenMpi, conda_open_mpi = CondaOpenMpi);
+fn a_slow_parting_from_pmix_harms_nothing(mpi: Build) -> Option<()> {
+    let hosts = hosts(1)?;
+    for (program, argument) in [(pure_program(), "again"), (mpi.mixed()?.build(), "gaspi-first")] {
+        let job = mpi.launcher(&hosts, 1, 3)?.env("GASPI_RS_PMIX_LIBRARY", mpi.slow_pmix()?);
+        assert_places(job.arg(program).arg(argument).output(), &[0; 3]);
+    }
+    Some(())
+}
+
 with_each_mpi!(every_way_to_end_is_clean);
 fn every_way_to_end_is_clean(mpi: Build) -> Option<()> {
     let hosts = hosts(1)?;

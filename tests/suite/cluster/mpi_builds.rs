@@ -60,6 +60,20 @@ impl Build {
         Some(Program::c(file).flags(options).flags(folders.map(|it| format!("-Wl,-rpath,{it}"))))
     }
 
+    /// A PMIx library for Open MPI in which one rank is slow to disconnect.
+    pub fn slow_pmix(self) -> Option<PathBuf> {
+        let shim = Program::c("tests/programs/cluster/slow_pmix.c").library(None);
+        let shim = match self {
+            Self::CondaOpenMpi => {
+                let folder = tools::conda("openmpi")?.join("lib");
+                shim.flags(["-L", "-Wl,-rpath,"].map(|flag| format!("{flag}{}", folder.display())))
+            }
+            _ => shim,
+        };
+        let flags = ["-shared", "-fPIC", "-Wl,--no-as-needed", "-l:libpmix.so.2", "-ldl"];
+        Some(shim.flags(flags).build())
+    }
+
     /// The launcher on the first host, with `each` ranks on each of the first `count` hosts.
     pub fn launcher(self, hosts: &Hosts, count: usize, each: usize) -> Option<Run> {
         let list: Vec<_> = (0..count).map(|host| format!("{}:{each}", Hosts::name(host))).collect();

@@ -23,6 +23,7 @@ mod service;
 mod tagged;
 mod transfers;
 mod views;
+mod vigil;
 mod waiting;
 
 use std::sync::atomic::AtomicBool;
@@ -35,6 +36,7 @@ pub use tagged::{Envelope, Selector};
 pub use transfers::Accumulate;
 pub use transfers::Transfer;
 pub(crate) use transfers::{Mode, Post};
+pub(crate) use vigil::Vigil;
 
 use crate::control::board::Board;
 use crate::error::ensure;

@@ -15,8 +15,9 @@ use super::courier::Address;
 use crate::api::Group;
 use crate::api::memory::{Memory, PAGE, not_a_member};
 use crate::error::ensure;
+use crate::runtime::{self, Runtime, Vigil};
 use crate::timeout::Deadline;
-use crate::{ErrorKind, Rank, Result, Timeout, runtime};
+use crate::{ErrorKind, Rank, Result, Timeout};
 
 // The words of the header.
 const STATE: usize = 0;
@@ -116,7 +117,7 @@ impl<'a> Lock<'a> {
             return Ok(lock);
         }
         lock.add(STATE, WAITER)?;
-        if let Err(error) = lock.wait(&Deadline::new(timeout)) {
+        if let Err(error) = runtime::with(|runtime| lock.wait(runtime, &Deadline::new(timeout))) {
             // If this fails too, the target has gone, and its lock with it.
             let _ = lock.give_up();
             return Err(error);
@@ -168,13 +169,14 @@ impl<'a> Lock<'a> {
         Ok(false)
     }
 
-    fn wait(&mut self, deadline: &Deadline) -> Result<()> {
+    fn wait(&mut self, runtime: &Runtime, deadline: &Deadline) -> Result<()> {
         let (target, rank) = (self.target, self.group.job.rank());
         let ticket = self.add(TICKETS, 1)? + 1;
         let (window, signal) = (self.memory.own.id, u32::from(target));
         self.publish(Slot::new(self.mode, ticket, false))?;
+        let mut vigil = Vigil::new(runtime, deadline);
         loop {
-            runtime::with(|runtime| runtime.notify_reset(window, signal))?;
+            runtime.notify_reset(window, signal)?;
             let state = self.add(STATE, 0)?;
             ensure!(
                 state & POISONED == 0,
@@ -198,12 +200,19 @@ impl<'a> Lock<'a> {
             if deadline.expired() {
                 return Err(ErrorKind::Timeout.into());
             }
-            let nap = deadline.remaining().map_or(TICK, |left| left.min(TICK));
-            match runtime::with(|runtime| runtime.notify_waitsome(window, signal, 1, nap.into())) {
-                Err(error) if !error.is_timeout() => return Err(error),
-                _ => {}
-            }
+            vigil.nap((window, signal), TICK, || self.describe(&present))?;
         }
+    }
+
+    /// Names a member that this rank waits for.
+    fn describe(&self, present: &[Request]) -> String {
+        let holder = present.iter().find(|request| request.slot.holds_against(self.mode));
+        let cause = match (holder, next_in_line(present).next()) {
+            (Some(holder), _) => format!(": rank {} holds it", holder.rank),
+            (None, Some(first)) => format!(": rank {first} is first in line"),
+            (None, None) => String::new(),
+        };
+        format!("the lock of rank {}'s part of a window{cause}", self.target)
     }
 
     /// The requests of the members that are in the job, and of those that have died or left.

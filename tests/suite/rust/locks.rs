@@ -123,3 +123,12 @@ pub fn waiting_sleeps(job: &Job) -> Result<()> {
     assert!(used < HELD / 10, "the wait took {used:?} of processor time");
     window.final_fence(BLOCK)
 }
+
+/// Each of two ranks holds its own part and asks for the other's.
+pub fn deadlock(job: &Job) -> Result<()> {
+    let window = Window::<u8>::new(&job.world(), 1, BLOCK)?;
+    let _own = window.lock_local(BLOCK)?;
+    job.world().barrier(BLOCK)?;
+    println!("locked");
+    window.lock_shared(1 - job.rank(), BLOCK).map(drop)
+}

@@ -11,7 +11,7 @@ use std::env;
 
 use gaspi_rs::{ErrorKind, Job, Rank, Result, Timeout};
 
-use crate::harness::{Output, Site};
+use crate::harness::{Output, Run, Site};
 use crate::in_layouts;
 
 const BLOCK: Timeout = Timeout::BLOCK;
@@ -52,6 +52,7 @@ fn rank() -> Result<()> {
         "pollers" => failures::dead_pollers(&job)?,
         "deaths" => failures::deaths(&job)?,
         "departure" => failures::departure(&job)?,
+        "deadlock" => locks::deadlock(&job)?,
         "idle" => locks::waiting_sleeps(&job)?,
         "lifecycle" => failures::lifecycle(job)?,
         other => panic!("there is no scenario {other}"),
@@ -60,11 +61,13 @@ fn rank() -> Result<()> {
     Ok(())
 }
 
-fn run(site: &Site, ranks: usize, scenario: &str) -> Output {
+fn job(site: &Site, ranks: usize, scenario: &str) -> Run {
     let job = site.job(ranks, env::current_exe().unwrap());
-    job.args(["--exact", "rust::rank", "--ignored", "--nocapture"])
-        .env(SCENARIO, scenario)
-        .succeeds()
+    job.args(["--exact", "rust::rank", "--ignored", "--nocapture"]).env(SCENARIO, scenario)
+}
+
+fn run(site: &Site, ranks: usize, scenario: &str) -> Output {
+    job(site, ranks, scenario).succeeds()
 }
 
 #[track_caller]
@@ -104,6 +107,17 @@ fn waiting_for_a_lock_sleeps(site: &Site) {
     assert_finished(&run(site, 4, "idle"), 4);
 }
 in_layouts!(waiting_for_a_lock_sleeps: node = Node, hosts = Hosts(2));
+
+fn a_deadlock_names_the_holders(site: &Site) {
+    let mut job = job(site, 2, "deadlock").spawn();
+    job.wait_until("the locks", |job| (job.stdout().matches("locked").count() == 2).then_some(()));
+    job.wait_until("both waits in the table", |job| {
+        let table = Run::tool("gaspi_info").arg("--job").arg(job.pid().to_string()).output().stdout;
+        let line = |rank| format!("lock of rank {rank}'s part of a window: rank {rank} holds it");
+        (table.contains(&line(0)) && table.contains(&line(1))).then_some(())
+    });
+}
+in_layouts!(a_deadlock_names_the_holders: node = Node);
 
 fn lifecycle(site: &Site) {
     assert_finished(&run(site, 2, "lifecycle"), 2);

@@ -1,5 +1,6 @@
 //! Host names: their addresses, and whether they mean this host.
 
+use std::cell::LazyCell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs, UdpSocket};
 use std::sync::{Arc, Mutex, mpsc};
@@ -47,7 +48,7 @@ pub fn address_towards(name: &str) -> Option<IpAddr> {
 }
 
 fn locate_within(names: &[String], patience: Duration) -> Vec<Result<Vec<IpAddr>>> {
-    let (own, interfaces) = (own_name(), os::interfaces::addresses());
+    let (own, interfaces) = (own_name(), LazyCell::new(os::interfaces::addresses));
     let is_here = |address: &IpAddr| {
         let address = address.to_canonical();
         address.is_loopback() || address.is_unspecified() || interfaces.contains(&address)

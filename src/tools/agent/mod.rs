@@ -5,6 +5,7 @@ mod connection;
 mod cores;
 mod door;
 mod family;
+mod local;
 mod member;
 mod outbox;
 mod pipes;
@@ -13,26 +14,33 @@ mod setup;
 mod supervisor;
 mod uplink;
 
-use std::os::fd::RawFd;
+use std::io;
 use std::process::ExitCode;
 
 use super::messages::{Order, Report};
 use super::{cause, failed};
 use crate::Result;
+pub use local::LocalAgent;
 use setup::Setup;
 use supervisor::Supervisor;
 use uplink::Uplink;
 
 /// The agent has a name of its own, so that it outlives a `killall gaspi_run` and can clean up.
-pub const NAME: &std::ffi::CStr = c"gaspi-agent";
+const NAME: &std::ffi::CStr = c"gaspi-agent";
 
-pub fn main(socket: Option<RawFd>) -> Result<ExitCode> {
+/// The agent at the far end of a remote shell.
+pub fn main() -> Result<ExitCode> {
+    let uplink = Uplink::over_standard_streams().map_err(failed("reaching the launcher"))?;
+    Ok(if run(uplink).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Fails only if the launcher has gone, which hears of every other failure.
+fn run(mut uplink: Uplink) -> io::Result<()> {
     let _ = rustix::thread::set_name(NAME);
-    let mut uplink = Uplink::open(socket).map_err(failed("reaching the launcher"))?;
     if let Err(error) = serve(&mut uplink) {
         uplink.send(&Report::Fatal { reason: cause(&error) });
     }
-    Ok(if uplink.close().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    uplink.close()
 }
 
 fn serve(uplink: &mut Uplink) -> Result<()> {

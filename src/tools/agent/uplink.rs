@@ -2,8 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -22,25 +21,12 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    /// Talks over an inherited socket, or else over stdin and stdout.
-    pub fn open(socket: Option<RawFd>) -> io::Result<Self> {
-        let (input, output) = match socket {
-            Some(socket) => {
-                // SAFETY: `fcntl` only tests the number. If it is open, it was inherited for this
-                // purpose, and the options let no standard stream through.
-                let socket = unsafe {
-                    if libc::fcntl(socket, libc::F_SETFD, libc::FD_CLOEXEC) == -1 {
-                        return Err(io::Error::last_os_error());
-                    }
-                    UnixStream::from_raw_fd(socket)
-                };
-                (OwnedFd::from(socket.try_clone()?), OwnedFd::from(socket))
-            }
-            None => (
-                io::stdin().as_fd().try_clone_to_owned()?,
-                io::stdout().as_fd().try_clone_to_owned()?,
-            ),
-        };
+    pub fn over_standard_streams() -> io::Result<Self> {
+        let (input, output) = (io::stdin(), io::stdout());
+        Self::over(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?)
+    }
+
+    pub fn over(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&input, true)?;
         rustix::io::ioctl_fionbio(&output, true)?;
         let mut outbox = Outbox::default();

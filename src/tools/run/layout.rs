@@ -111,7 +111,7 @@ fn group(host_of: &[String], options: &Options, slurm: Option<&Allocation>) -> R
             let srun = slurm.filter(|_| !(options.debug && local[name]));
             let route = match srun.and_then(|allocation| allocation.srun(name)) {
                 Some(mut srun) => {
-                    srun.arg("--unbuffered").arg(remote_shell::own_path()?).arg("--agent");
+                    srun.arg(remote_shell::own_path()?).arg("--agent");
                     Route::Slurm(srun)
                 }
                 None if local[name] => Route::Local,

@@ -2,37 +2,28 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::process::Child;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Signal;
 
+use super::carrier::Carrier;
 use super::console::Console;
 use super::events::Event;
 use super::host::Context;
 use crate::startup::frame::Decoder;
 use crate::tools::leftovers;
-use crate::tools::messages::{self, Ending, GREETING_START, Report};
+use crate::tools::messages::{self, GREETING_START, Report};
 use crate::{Result, os};
 
 /// The most that a login may print before the agent starts.
 const BANNER_MAX: u64 = 64 << 10;
 const ERROR_LINE_MAX: u64 = 4096;
-/// How long a remote shell has to exit after its output has ended.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
-/// How long its last complaint may take. A shared ssh connection keeps stderr open for good.
+/// How long a remote shell's last complaint may take. A shared ssh connection keeps stderr open for good.
 const COMPLAINT_PATIENCE: Duration = Duration::from_millis(200);
-
-/// Signals a remote shell's process group, whose number is its own while it is not reaped.
-pub fn signal_shell(child: &Mutex<Child>, signal: Signal) {
-    let mut child = child.lock().expect("a panic aborts");
-    if let Ok(None) = child.try_wait() {
-        let _ = kill_process_group(Pid::from_child(&child), signal);
-    }
-}
 
 /// Prints what a remote shell writes to stderr. The result hangs up when that ends.
 pub fn relay_complaints(
@@ -63,16 +54,19 @@ fn quote_line(console: &Console, host: &str, line: &[u8]) {
 pub struct Listener {
     pub index: usize,
     pub name: String,
-    /// The command that leads to the agent, for messages.
-    pub carrier: String,
     pub is_local: bool,
-    pub child: Arc<Mutex<Child>>,
+    pub carrier: Arc<Carrier>,
     pub complaints: Option<Receiver<()>>,
     pub context: Context,
 }
 
 impl Listener {
-    pub fn run(self, input: File) {
+    pub fn start(self, input: impl Into<OwnedFd>) -> Result<()> {
+        let input = File::from(input.into());
+        os::thread::spawn("gaspi-listen", move || self.run(input)).map(drop)
+    }
+
+    fn run(self, input: File) {
         let mut input = BufReader::new(Watched { file: input, patience: None });
         let outcome = self.await_greeting(&mut input).and_then(|()| {
             input.get_mut().patience = (!self.is_local).then_some(self.context.silence_max);
@@ -84,13 +78,15 @@ impl Listener {
             _ => Some(error.to_string()),
         });
         if let Some(Some(_)) = trouble {
-            signal_shell(&self.child, Signal::TERM);
+            self.carrier.signal(Signal::TERM);
         }
-        let ending = self.reap();
+        let is_exiting = self.is_local && trouble.is_none();
+        let ending = if is_exiting { self.carrier.wait() } else { self.carrier.wait_or_kill() };
         if trouble.is_some() {
             self.clear_up();
         }
-        let trouble = trouble.map(|known| known.unwrap_or(format!("{} {ending}", self.carrier)));
+        let trouble =
+            trouble.map(|known| known.unwrap_or(format!("{} {ending}", self.carrier.name)));
         let _ = self.context.events.send(Event::Closed { host: self.index, trouble });
     }
 
@@ -102,13 +98,13 @@ impl Listener {
                 return Ok(());
             }
             if line.starts_with(GREETING_START.as_bytes()) {
-                return Err(io::Error::other(mismatch(&line, &self.carrier)));
+                return Err(io::Error::other(mismatch(&line, &self.carrier.name)));
             }
             quote_line(&self.context.console, &self.name, &line);
             line.clear();
         }
         Err(match banner.limit() {
-            0 => io::Error::other(format!("{} prints without end", self.carrier)),
+            0 => io::Error::other(format!("{} prints without end", self.carrier.name)),
             _ => io::ErrorKind::UnexpectedEof.into(),
         })
     }
@@ -132,28 +128,13 @@ impl Listener {
         }
     }
 
-    fn reap(&self) -> Ending {
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
-        loop {
-            match self.child.lock().expect("a panic aborts").try_wait() {
-                Ok(None) => {}
-                status => return status.ok().flatten().map_or(Ending::Lost, Ending::from),
-            }
-            if start.elapsed() > EXIT_PATIENCE {
-                signal_shell(&self.child, Signal::KILL);
-            }
-            std::thread::sleep(pause);
-            pause = (pause + pause / 2).min(Duration::from_millis(50));
-        }
-    }
-
     /// After an agent that did not finish.
     fn clear_up(&self) {
         if let Some(complaints) = &self.complaints {
             let _ = complaints.recv_timeout(COMPLAINT_PATIENCE);
         }
         if self.is_local {
-            let agent = self.child.lock().expect("a panic aborts").id() as i32;
+            let agent = self.carrier.pid.as_raw_nonzero().get();
             leftovers::kill(|owner| owner.pid == agent && !owner.is_running());
         }
     }

@@ -1,5 +1,6 @@
 //! `gaspi_run`: starts a job and sees it to its end.
 
+mod carrier;
 mod console;
 mod environment;
 mod events;
@@ -16,7 +17,8 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::{agent, cause, processes, query};
+use super::agent::{self, LocalAgent};
+use super::{cause, failed, processes, query};
 use crate::{Result, settings};
 use console::Console;
 use events::Event;
@@ -29,14 +31,23 @@ const SILENCE_MIN: Duration = Duration::from_secs(5);
 
 pub fn main() -> ExitCode {
     super::run_tool(options::command(), |matches| match matches.get_flag("agent") {
-        true => agent::main(matches.get_one("agent-socket").copied()),
+        true => agent::main(),
         false => launch(&Options::new(matches)?),
     })
 }
 
 fn launch(options: &Options) -> Result<ExitCode> {
     settings::check_all()?;
-    let sites = layout::sites(options)?;
+    share_one_heap();
+    // SAFETY: no thread has been started. Finding out whether this host has ranks may start some.
+    let agent = unsafe { LocalAgent::fork() }.map_err(failed("starting this host's agent"))?;
+    let sites = match layout::sites(options) {
+        Ok(sites) => sites,
+        Err(error) => {
+            agent.dismiss();
+            return Err(error);
+        }
+    };
     let (sender, events) = mpsc::channel();
     let limit = options.timeout.map(|timeout| Instant::now() + timeout);
     events::watch_signals(sender.clone(), limit, options.debug)?;
@@ -52,5 +63,14 @@ fn launch(options: &Options) -> Result<ExitCode> {
     }
     let host_timeout = settings::HOST_TIMEOUT.get()?;
     let rules = Rules { fail_fast: options.fail_fast, timeout: options.timeout, host_timeout };
-    Ok(Job::start(sites, rules, context)?.run(&events))
+    Ok(Job::start(sites, agent, rules, context)?.run(&events))
+}
+
+/// The threads allocate little, and a heap for each would be slow to set up.
+fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a limit of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 }

@@ -62,7 +62,6 @@ pub fn command() -> Command {
                 .help("Give each rank a core of its own, in turn [default: none]"),
             flag("fail-fast").help("End the job when any rank fails, not only rank 0"),
             flag("agent").hide(true),
-            option("agent-socket", "FD").value_parser(value_parser!(i32).range(3..)).hide(true),
             Arg::new("command")
                 .value_name("PROGRAM")
                 .value_parser(value_parser!(OsString))

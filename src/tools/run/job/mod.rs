@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use super::events::{self, Event};
 use super::gather::{Answer, Gather};
 use super::host::{Context, Host};
-use super::layout::Site;
+use super::layout::{Route, Site};
 use super::roster::{self, Entry, Stage, name_ranks};
 use super::survey::{Purpose, Survey};
 use crate::startup::frame::{self, Blob};
+use crate::tools::agent::LocalAgent;
 use crate::tools::cause;
 use crate::tools::messages::{Ending, Order, Plan, Report};
 use crate::tools::signals::{self, Received};
@@ -60,14 +61,30 @@ impl Abort {
 }
 
 impl Job {
-    pub fn start(sites: Vec<Site>, rules: Rules, context: Context) -> Result<Self> {
+    pub fn start(
+        sites: Vec<Site>,
+        agent: LocalAgent,
+        rules: Rules,
+        context: Context,
+    ) -> Result<Self> {
         let size = usize::from(sites[0].plan.size);
         let mut roster = vec![Entry::default(); size];
         let (mut hosts, mut plans) = (Vec::new(), Vec::new());
+        let mut agent = Some(agent);
         for (index, site) in sites.into_iter().enumerate() {
             site.plan.ranks.iter().for_each(|rank| roster[usize::from(*rank)].host = index);
-            hosts.push(Host::connect(index, site.name, site.route, &context)?);
+            hosts.push(match site.route {
+                Route::Local => {
+                    let agent = agent.take().expect("one site is local");
+                    Host::local(index, site.name, agent, &context)?
+                }
+                Route::Shell(shell) => Host::remote(index, site.name, shell, false, &context)?,
+                Route::Slurm(srun) => Host::remote(index, site.name, srun, true, &context)?,
+            });
             plans.push(Some(site.plan));
+        }
+        if let Some(unused) = agent {
+            unused.dismiss();
         }
         let mut job = Self {
             open_hosts: (0..hosts.len()).collect(),

@@ -52,6 +52,8 @@ wire_struct! {
         pub machines: Option<String>,
         /// Output goes through the launcher, not straight to the streams of the agent.
         pub relay_output: bool,
+        /// A rank's stdout and stderr end in one place, so one pipe keeps them in order.
+        pub merge_output: bool,
         pub relay_input: bool,
         pub bind_to_cores: bool,
         pub debug: bool,

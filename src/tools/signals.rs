@@ -64,6 +64,12 @@ pub fn prepare_child(parent: u32, signal: i32) -> io::Result<()> {
     }
 }
 
+/// Undoes what Rust's runtime did to SIGPIPE. It is async-signal-safe.
+pub fn heed_broken_pipes() {
+    // SAFETY: the default action needs no handler.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+}
+
 /// Signals one process, which may have gone.
 pub fn send(pid: i32, signal: i32) {
     if pid > 0 {

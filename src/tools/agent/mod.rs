@@ -4,6 +4,7 @@
 mod connection;
 mod cores;
 mod door;
+mod exec;
 mod family;
 mod local;
 mod member;

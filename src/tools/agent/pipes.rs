@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use super::outbox::Outbox;
 use super::uplink::Uplink;
 use crate::Rank;
 use crate::startup::frame::Blob;
-use crate::tools::messages::{Report, Stream};
+use crate::tools::messages::{Plan, Report, Stream};
 
 /// A longer line is passed on in pieces.
 const LINE_MAX: usize = 1 << 20;
@@ -22,6 +22,48 @@ fn non_blocking(pipe: impl Into<OwnedFd>) -> io::Result<File> {
     Ok(pipe.into())
 }
 
+/// What a rank gets as stdin, stdout and stderr, where that is not what the agent has.
+pub struct RankStreams([Option<OwnedFd>; 3]);
+
+impl RankStreams {
+    /// Leaves the agent's ends of any pipes in `input` and `outputs`.
+    pub fn open(
+        plan: &Plan,
+        rank: Rank,
+        input: &mut Option<InputPipe>,
+        outputs: &mut Vec<OutputPipe>,
+    ) -> io::Result<Self> {
+        let (mut stdin, mut stdout, mut stderr) = (None, None, None);
+        if rank != 0 {
+            stdin = Some(File::open("/dev/null")?.into());
+        } else if plan.relay_input {
+            let (theirs, ours) = io::pipe()?;
+            (stdin, *input) = (Some(theirs.into()), Some(InputPipe::new(ours)?));
+        }
+        if plan.relay_output && !(plan.debug && rank == 0) {
+            let mut pipe = |stream| {
+                let (ours, theirs) = io::pipe()?;
+                outputs.push(OutputPipe::new(rank, stream, ours)?);
+                io::Result::Ok(OwnedFd::from(theirs))
+            };
+            let out = stdout.insert(pipe(Stream::Out)?);
+            stderr = Some(if plan.merge_output { out.try_clone()? } else { pipe(Stream::Error)? });
+        }
+        Ok(Self([stdin, stdout, stderr]))
+    }
+
+    /// For the rank's process, before it runs its program. It makes only system calls.
+    pub fn install(&self) -> io::Result<()> {
+        for (stream, number) in self.0.iter().zip(0..) {
+            // SAFETY: the stream is open, and nothing here owns the standard one that it replaces.
+            if stream.as_ref().is_some_and(|it| unsafe { libc::dup2(it.as_raw_fd(), number) } < 0) {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct OutputPipe {
     pub rank: Rank,
     stream: Stream,
@@ -32,7 +74,7 @@ pub struct OutputPipe {
 }
 
 impl OutputPipe {
-    pub fn new(rank: Rank, stream: Stream, pipe: impl Into<OwnedFd>) -> io::Result<Self> {
+    fn new(rank: Rank, stream: Stream, pipe: impl Into<OwnedFd>) -> io::Result<Self> {
         let pipe = Some(non_blocking(pipe)?);
         Ok(Self { rank, stream, pipe, unfinished: Vec::new(), prompt_at: None })
     }
@@ -89,7 +131,7 @@ pub struct InputPipe {
 }
 
 impl InputPipe {
-    pub fn new(pipe: impl Into<OwnedFd>) -> io::Result<Self> {
+    fn new(pipe: impl Into<OwnedFd>) -> io::Result<Self> {
         Ok(Self { pipe: non_blocking(pipe)?, outbox: Outbox::default() })
     }
 

@@ -4,9 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use rustix::fs::{Access, access};
 
@@ -59,15 +57,13 @@ impl Program {
         Ok(self)
     }
 
-    pub fn command(&self) -> Command {
-        let Some((runner, options)) = self.runner.split_first() else {
-            let mut command = Command::new(&self.path);
-            command.arg0(&self.name);
-            return command;
-        };
-        let mut command = Command::new(runner);
-        command.args(options).arg(&self.path);
-        command
+    /// The file to execute, and the words that come before the job's arguments.
+    pub fn command(&self) -> (&OsStr, Vec<&OsStr>) {
+        let runner = self.runner.iter().map(OsString::as_os_str);
+        match self.runner.first() {
+            Some(file) => (file, runner.chain([self.path.as_os_str()]).collect()),
+            None => (self.path.as_os_str(), vec![&self.name]),
+        }
     }
 }
 

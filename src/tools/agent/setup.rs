@@ -1,26 +1,28 @@
 //! Turns a plan into processes.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, setpgid, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::cores;
+use super::door::Door;
+use super::exec::{self, Strings};
+use super::pipes::RankStreams;
 use super::program::Program;
 use crate::startup::hosts;
 use crate::startup::protocol::Ticket;
 use crate::tools::messages::Plan;
 use crate::tools::{failed, processes, signals, variable};
-use crate::{Rank, Result, os};
+use crate::{Result, os};
 
 /// The address is only a hint, so a slow name server does not hold the job up.
 const RESOLVER_PATIENCE: Duration = Duration::from_millis(500);
@@ -66,49 +68,55 @@ impl Setup {
 
     /// Starts the host's rank number `local`. It stays in the launcher's process group, so the
     /// terminal treats it as it would any command of a pipeline.
-    pub fn spawn(&self, local: usize, socket: &str, token: u128) -> Result<Child> {
-        let (plan, rank): (_, Rank) = (&self.plan, self.plan.ranks[local]);
+    pub fn spawn(&self, local: usize, door: &Door, streams: RankStreams) -> Result<i32> {
+        let (plan, rank) = (&self.plan, self.plan.ranks[local]);
         let program = if rank == 0 { &self.first_program } else { &self.program };
         let program = program.as_ref().expect("every planned rank has its program");
-        let (size, address) = (plan.size, self.address);
-        let ticket = Ticket { socket: socket.to_owned(), token, rank, size, address };
-
-        let mut command = program.command();
-        command.args(&plan.arguments);
-        command.envs(plan.environment.iter().map(|variable| (&variable.name, &variable.value)));
-        command.env("GASPI_RANK", rank.to_string()).env("GASPI_NRANKS", size.to_string());
-        command.env("GASPI_SOCKET", local.to_string()).env(Ticket::VARIABLE, ticket.to_string());
-        if let Some(file) = &self.machines {
-            let path = format!("/proc/{}/fd/{}", processes::own_pid(), file.as_raw_fd());
-            command.env("GASPI_MFILE", path);
-        }
-        command.stdin(match rank {
-            0 if plan.relay_input => Stdio::piped(),
-            0 => Stdio::inherit(),
-            _ => Stdio::null(),
-        });
-        if plan.relay_output && !(plan.debug && rank == 0) {
-            command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        }
-        if plan.debug && rank != 0 {
-            // Ctrl-C is for the debugger.
-            command.process_group(0);
-        }
+        let (file, words) = program.command();
+        let words = words.into_iter().chain(plan.arguments.iter().map(OsString::as_os_str));
 
         let core = local.checked_rem(self.cores.len()).map(|index| self.cores[index]);
-        let (agent, limit) = (std::process::id(), self.descriptor_limit);
-        let prepare = move || {
-            setrlimit(Resource::Nofile, limit)?;
+        let agent = std::process::id();
+        let prepare = || {
+            streams.install()?;
+            if plan.debug && rank != 0 {
+                // Ctrl-C is for the debugger.
+                setpgid(None, None)?;
+            }
+            setrlimit(Resource::Nofile, self.descriptor_limit)?;
             core.iter().try_for_each(|core| sched_setaffinity(None, core))?;
+            signals::heed_broken_pipes();
             signals::prepare_child(agent, libc::SIGKILL)
         };
-        // SAFETY: `prepare` makes only system calls, which are safe after a fork.
-        unsafe { command.pre_exec(prepare) }.spawn().map_err(|error| {
+        let start = || {
+            let (words, environment) = (Strings::new(words)?, self.environment(local, door)?);
+            // SAFETY: `prepare` makes only system calls.
+            unsafe { exec::spawn(file, &words, &environment, prepare) }
+        };
+        start().map_err(|error| {
             // The file itself was there a moment ago.
-            let missing = error.kind() == std::io::ErrorKind::NotFound;
+            let missing = error.kind() == io::ErrorKind::NotFound;
             let part = if missing { "the interpreter of " } else { "" };
             failed(format!("cannot run {part}{} as rank {rank}", program.path.display()))(error)
         })
+    }
+
+    /// The agent's variables, under those of the plan, under those of the rank.
+    fn environment(&self, local: usize, door: &Door) -> io::Result<Strings> {
+        let (rank, size, address) = (self.plan.ranks[local], self.plan.size, self.address);
+        let ticket = Ticket { socket: door.name.clone(), token: door.token, rank, size, address };
+        let path = |file: &File| format!("/proc/{}/fd/{}", processes::own_pid(), file.as_raw_fd());
+        let own = [
+            ("GASPI_RANK", rank.to_string()),
+            ("GASPI_NRANKS", size.to_string()),
+            ("GASPI_SOCKET", local.to_string()),
+            (Ticket::VARIABLE, ticket.to_string()),
+        ];
+        let own = own.into_iter().chain(self.machines.iter().map(|it| ("GASPI_MFILE", path(it))));
+        let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
+        variables.extend(self.plan.environment.iter().cloned().map(|it| (it.name, it.value)));
+        variables.extend(own.map(|(name, value)| (name.into(), value.into())));
+        Strings::new(variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())))
     }
 }
 

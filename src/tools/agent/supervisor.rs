@@ -10,13 +10,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::door::Door;
 use super::family;
 use super::member::Member;
-use super::pipes::{InputPipe, OutputPipe};
+use super::pipes::{InputPipe, OutputPipe, RankStreams};
 use super::setup::Setup;
 use super::uplink::Uplink;
 use crate::Result;
-use crate::error::error;
 use crate::startup::frame;
-use crate::tools::messages::{Order, Report, Stream};
+use crate::tools::messages::{Order, Report};
 use crate::tools::signals::{self, Signals};
 use crate::tools::{failed, processes};
 
@@ -71,9 +70,9 @@ impl<'a> Supervisor<'a> {
 
     pub fn launch(&mut self, setup: &Setup) -> Result<()> {
         for (local, &rank) in setup.plan.ranks.iter().enumerate() {
-            let child = setup.spawn(local, &self.door.name, self.door.token)?;
-            self.members.push(Member::new(rank, child.id() as i32));
-            self.take_pipes(rank, child).map_err(failed("setting up a rank's pipes"))?;
+            let streams = RankStreams::open(&setup.plan, rank, &mut self.input, &mut self.outputs)
+                .map_err(failed(format_args!("opening rank {rank}'s streams (see ulimit -Hn)")))?;
+            self.members.push(Member::new(rank, setup.spawn(local, &self.door, streams)?));
             self.beat();
             // A job may be ended before the last of many ranks has started.
             if self.obey().is_err() || !matches!(self.phase, Phase::Running) {
@@ -82,17 +81,6 @@ impl<'a> Supervisor<'a> {
         }
         // A SIGKILL for the launcher's whole group now leaves someone to end what has left it.
         let _ = rustix::process::setpgid(None, None);
-        Ok(())
-    }
-
-    fn take_pipes(&mut self, rank: crate::Rank, child: std::process::Child) -> io::Result<()> {
-        if let Some(pipe) = child.stdin {
-            self.input = Some(InputPipe::new(pipe)?);
-        }
-        if let (Some(out), Some(error)) = (child.stdout, child.stderr) {
-            self.outputs.push(OutputPipe::new(rank, Stream::Out, out)?);
-            self.outputs.push(OutputPipe::new(rank, Stream::Error, error)?);
-        }
         Ok(())
     }
 
@@ -114,7 +102,7 @@ impl<'a> Supervisor<'a> {
             for index in ready.outputs {
                 self.outputs[index].relay(self.uplink);
             }
-            self.take_signals()?;
+            self.take_signals();
             self.conclude();
             self.show_prompts();
             self.beat();
@@ -268,7 +256,7 @@ impl<'a> Supervisor<'a> {
         self.door.turn_away_one(absent) || connections.any(|open| open.board.take().is_some())
     }
 
-    fn take_signals(&mut self) -> Result<()> {
+    fn take_signals(&mut self) {
         while let Some(received) = self.signals.next() {
             match received.signal {
                 libc::SIGCHLD => {
@@ -279,13 +267,15 @@ impl<'a> Supervisor<'a> {
                     }
                 }
                 signal @ (libc::SIGTERM | libc::SIGHUP) => {
-                    return Err(error!(General, "the agent got {}", signals::name(signal)));
+                    // A batch system signals all processes at once. The ranks keep their grace.
+                    let reason = format!("the agent got {}", signals::name(signal));
+                    self.uplink.send(&Report::Fatal { reason });
+                    self.end(None);
                 }
                 // They were meant for the group that the agent was in while it started the ranks.
                 _ => {}
             }
         }
-        Ok(())
     }
 
     fn conclude(&mut self) {

@@ -24,10 +24,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(tag: bool) -> Self {
-        let place = |file| rustix::fs::fstat(file).map(|file| (file.st_dev, file.st_ino));
-        let (out, error) = (io::stdout(), io::stderr());
-        let merged = place(out.as_fd()) == place(error.as_fd());
-        Self { tag, unfinished: Default::default(), merged }
+        Self { tag, unfinished: Default::default(), merged: streams_are_merged() }
     }
 
     pub fn say(&self, message: impl Display) {
@@ -47,6 +44,13 @@ impl Console {
             Stream::Error => write_all(io::stderr().as_fd(), &text),
         }
     }
+}
+
+/// Whether stdout and stderr lead to the same place.
+pub fn streams_are_merged() -> bool {
+    let place = |file| rustix::fs::fstat(file).map(|file| (file.st_dev, file.st_ino));
+    let (out, error) = (io::stdout(), io::stderr());
+    place(out.as_fd()) == place(error.as_fd())
 }
 
 fn compose(unfinished: &mut Writer, writer: Writer, tag: bool, text: &[u8]) -> Vec<u8> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use super::TIMEOUT_STATUS;
 use crate::tools::failed;
 use crate::tools::messages::Report;
 use crate::tools::signals::{Received, Signals};
@@ -43,13 +44,15 @@ pub fn watch_signals(events: Sender<Event>, limit: Option<Instant>, debugging: b
     use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     let signals = Signals::catch(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]);
     let signals = signals.map_err(failed("catching signals"))?;
-    let mut last_resort = limit.map(|limit| limit + LAST_RESORT);
+    let mut last_resort = limit.map(|limit| (limit + LAST_RESORT, TIMEOUT_STATUS));
     let watch = move || {
         loop {
-            let left = last_resort.map(|time| time.saturating_duration_since(Instant::now()));
+            let left = last_resort.map(|(time, _)| time.saturating_duration_since(Instant::now()));
             let left = left.and_then(|left| left.try_into().ok());
-            if poll(&mut [PollFd::new(&signals, PollFlags::IN)], left.as_ref()) == Ok(0) {
-                std::process::exit(1);
+            if poll(&mut [PollFd::new(&signals, PollFlags::IN)], left.as_ref()) == Ok(0)
+                && let Some((_, status)) = last_resort
+            {
+                std::process::exit(status.into());
             }
             let event = match signals.next() {
                 Some(Received { signal: signal @ (SIGUSR1 | SIGUSR2), .. }) => {
@@ -57,8 +60,8 @@ pub fn watch_signals(events: Sender<Event>, limit: Option<Instant>, debugging: b
                 }
                 Some(Received { signal: SIGINT, from_terminal: true }) if debugging => continue,
                 Some(received) => {
-                    let time = Instant::now() + LAST_RESORT;
-                    last_resort = Some(last_resort.map_or(time, |earlier| earlier.min(time)));
+                    let exit = (Instant::now() + LAST_RESORT, 1);
+                    last_resort = Some(last_resort.map_or(exit, |earlier| earlier.min(exit)));
                     Event::Interrupted(received)
                 }
                 None => continue,

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::console;
 use super::environment::{self, set};
 use super::options::Options;
 use crate::error::{ensure, error};
@@ -49,6 +50,7 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
     // A rank's pipes, connection and board take four descriptors, and the job matters more.
     let limit = getrlimit(Resource::Nofile).maximum;
     let has_descriptors = limit.is_none_or(|limit| limit >= 4 * host_of.len() as u64 + 64);
+    let merge_output = console::streams_are_merged();
     for site in &mut sites {
         let remote = !matches!(site.route, Route::Local);
         // The other routes pass the launcher's environment on by themselves.
@@ -68,6 +70,7 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
                 || several
                 || options.tag_output
                 || (lines_could_mix && has_descriptors),
+            merge_output,
             relay_input: remote,
             bind_to_cores: options.bind_to_cores,
             debug: options.debug,
@@ -136,9 +139,12 @@ fn has_srun() -> bool {
     std::env::split_paths(&folders).any(|folder| folder.join("srun").is_file())
 }
 
-/// The machine file, unless it was a pipe, which ranks could not read again.
+/// The machine file, unless it was a pipe or a descriptor, which ranks could not read again.
 fn lasting_machine_file(options: &Options) -> Option<&Path> {
-    options.machine_file.as_deref().filter(|path| path.is_file())
+    let is_descriptor = |path: &Path| {
+        ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start))
+    };
+    options.machine_file.as_deref().filter(|path| path.is_file() && !is_descriptor(path))
 }
 
 fn job_variables(options: &Options, first_host: &str) -> Result<Vec<Variable>> {

@@ -28,6 +28,8 @@ use options::Options;
 
 /// Several of an agent's heartbeats.
 const SILENCE_MIN: Duration = Duration::from_secs(5);
+/// What `timeout(1)` exits with.
+const TIMEOUT_STATUS: u8 = 124;
 
 pub fn main() -> ExitCode {
     super::run_tool(options::command(), |matches| match matches.get_flag("agent") {

@@ -96,6 +96,24 @@ fn the_agents_death_ends_the_job() {
 }
 
 #[test]
+fn ranks_may_finish_their_work_when_the_agent_is_told_to_end() {
+    let script =
+        "trap 'echo saved; exit' TERM; echo ready $PPID; while :; do sleep 600 & wait; done";
+    let mut job = shell_job(&["-n", "2"], script).spawn();
+    signal(job.wait_for_lines("ready ", 2)[0].parse().unwrap(), Signal::TERM);
+    let output = job.wait();
+    output.assert_stderr("the agent got signal 15");
+    assert_eq!((output.status.code(), output.stdout.matches("saved").count()), (Some(1), 2));
+    assert_nothing_left(&job);
+}
+
+#[test]
+fn a_search_for_the_launcher_does_not_find_the_agent() {
+    let output = shell_job(&["-n", "1"], "cat /proc/$PPID/comm /proc/$PPID/cmdline").succeeds();
+    assert_eq!(output.stdout.trim_end_matches('\0'), "gaspi-agent\ngaspi-agent");
+}
+
+#[test]
 fn ctrl_c_reaches_each_rank_once() {
     let Some(run) = on_terminal(r#"exec "$RUN" -n 2 sh -c "$RANK""#) else { return };
     let rank = "trap 'echo caught' INT; echo ready; while :; do sleep 0.05; done";

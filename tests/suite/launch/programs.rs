@@ -22,6 +22,15 @@ fn ranks_get_the_variables_of_gpi2() {
 }
 
 #[test]
+fn ranks_can_read_a_machine_file_that_came_as_stdin() {
+    let files = Scratch::new();
+    files.write("machines", "localhost\nlocalhost\n");
+    let script = r#""$0" -m /dev/stdin sh -c 'wc -l < "$GASPI_MFILE"' < machines"#;
+    let run = Run::new("sh").args(["-c", script]).arg(Prefix::current().bin("gaspi_run"));
+    assert_eq!(run.dir(files.path()).succeeds().stdout, "2\n2\n");
+}
+
+#[test]
 fn ranks_find_the_install_after_the_users_own_paths() {
     let prefix = Prefix::current().0.canonicalize().unwrap();
     let (prefix, job) = (prefix.display(), || shell_job(&["-n", "1"], "env"));
@@ -54,6 +63,7 @@ fn bad_requests_are_explained() {
     files.write("two", "localhost\nlocalhost\n");
     files.write("bad", "localhost\nlocalhost extra\n");
     files.script("orphan", "#!/no/such/interpreter\n");
+    files.script("foreign", "\x7fELF\0\nexit 0\n");
     for (line, message) in [
         ("-n 2", "PROGRAM"),
         ("true", "-n"),
@@ -70,6 +80,7 @@ fn bad_requests_are_explained() {
         ("-n 2 ./two", "cannot run ./two: Permission denied"),
         ("-n 2 /", "not a file"),
         ("-n 2 ./orphan", "the interpreter of ./orphan"),
+        ("-n 2 ./foreign", "./foreign as rank 0: Exec format error"),
     ] {
         let output = Run::tool("gaspi_run").args(line.split(' ')).dir(files.path()).output();
         assert_eq!(output.assert_stderr(message).status.code(), Some(1), "{output}");
@@ -121,6 +132,16 @@ fn tagged_lines_stay_whole() {
 fn lines_written_in_parts_do_not_mix_in_a_file() {
     let script = "printf $GASPI_RANK; sleep 0.1; echo $GASPI_RANK";
     assert_eq!(shell_job(&["-n", "3"], script).succeeds().sorted_lines(), ["00", "11", "22"]);
+}
+
+#[test]
+fn stdout_and_stderr_keep_their_order_in_one_file() {
+    let rank = "for line in $(seq 200); do echo $line >&$((line % 2 + 1)); done";
+    let script = r#"exec "$0" -n 2 --tag-output bash -c "$1" 2>&1"#;
+    let run = Run::new("sh").args(["-c", script]).arg(Prefix::current().bin("gaspi_run"));
+    let output = run.arg(rank).succeeds();
+    let lines = output.stdout.lines().filter_map(|line| line.strip_prefix("[1] "));
+    assert!(lines.eq((1..=200).map(|line| line.to_string())), "{output}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::{Abort, Job};
 use crate::tools::messages::Order;
 use crate::tools::query;
+use crate::tools::run::TIMEOUT_STATUS;
 use crate::tools::run::roster::name_ranks;
 use crate::tools::run::survey::{Purpose, Survey};
 
@@ -16,8 +17,6 @@ pub const STUCK_AFTER: Duration = Duration::from_secs(10);
 const SUSPICION_INTERVAL: Duration = Duration::from_secs(1);
 /// How long agents have to end a job before the launcher hangs up on them.
 pub const ENDING_PATIENCE: Duration = Duration::from_secs(8);
-/// What `timeout(1)` exits with.
-const TIMEOUT_STATUS: u8 = 124;
 
 /// What is to happen at a set time.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -132,18 +132,19 @@ impl Member {
 
     /// Takes note of a reaped process, if it is one of this rank's.
     pub fn reaped(&mut self, pid: i32, ending: Ending, uplink: &mut Uplink) {
-        if self.caller.is_some_and(|caller| caller.pid == pid) {
+        let is_caller = self.caller.is_some_and(|caller| caller.pid == pid);
+        if is_caller {
             // A process that it forked may hold the connection open.
             self.serve(uplink);
             self.part(false, uplink);
             self.caller = None;
             if self.ending == Some(Ending::SUCCESS) {
-                self.ending = Some(ending);
+                (self.ending, self.doubt_until) = (Some(ending), None);
             }
         }
         if self.child == Some(pid) {
             (self.child, self.ending) = (None, Some(ending));
-            if self.attempt == 0 && ending == Ending::SUCCESS {
+            if !is_caller && ending == Ending::SUCCESS {
                 self.doubt_until = Some(Instant::now() + BACKGROUND_PATIENCE);
             }
         }

@@ -40,7 +40,8 @@ in_layouts!(init_works_again_and_again: node = Node, hosts = Hosts(2));
 fn wrappers_may_close_descriptors_run_several_programs_or_leave_first() {
     let closing = r#"for fd in $(seq 3 64); do eval "exec $fd>&-"; done; "$0" hello; :"#;
     let twice = r#""$0" hello && "$0" hello"#;
-    for (script, lines) in [(closing, 2), (twice, 4), (r#""$0" hello &"#, 2)] {
+    let (behind, second_behind) = (r#""$0" hello &"#, r#""$0" hello; "$0" hello &"#);
+    for (script, lines) in [(closing, 2), (twice, 4), (behind, 2), (second_behind, 4)] {
         let output = Run::job(2, "bash").args(["-c", script]).arg(rank_program()).succeeds();
         assert_eq!(output.sorted_lines().len(), lines, "{output}");
     }

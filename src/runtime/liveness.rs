@@ -8,6 +8,7 @@ use rustix::process::{Signal, kill_process};
 use super::Runtime;
 use super::letters::Letter;
 use crate::control::Presence;
+pub(super) use crate::control::mesh::die;
 use crate::error::{ensure, error};
 use crate::os::thread::is_stopped;
 use crate::sync::lock;
@@ -18,12 +19,6 @@ use crate::{Error, Rank, Result, Timeout, settings};
 
 /// The longest that news of a death takes between nodes.
 const DEATH_NEWS: Duration = Duration::from_secs(2);
-
-/// Ends the process as `proc_kill` promises: at once, and with no handler or exit hook.
-pub(super) fn die() -> ! {
-    // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(255) }
-}
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
@@ -107,19 +102,24 @@ impl Runtime {
                 victim.doomed.store(1, Relaxed);
                 victim.bell(Topic::Service).ring();
             }
+            // Unlike the fabric's own order, a letter passes a firewall that drops datagrams.
             None => self.send_letter(rank, &Letter::Kill, &[])?,
         }
         self.wait_for(self.bell(Topic::Progress), &Deadline::new(timeout), |look| {
-            let thread = self.map.member(rank).and_then(|member| self.node.thread_of(member));
-            if let Some(thread) =
-                thread.filter(|thread| look.thorough && is_stopped(thread.as_raw_nonzero().get()))
-            {
-                // A stopped rank has to run to end. If it has ended already, all is well.
-                let _ = kill_process(thread, Signal::CONT);
-            }
             look.describe(|| format!("proc_kill: rank {rank} has not ended"));
-            Ok((!self.is_present(rank)).then_some(()))
+            Ok((!self.is_present(rank) || (look.thorough && self.press_kill(rank))).then_some(()))
         })
+    }
+
+    /// Makes a rank that does not end by itself do so. True if it has, though it is still present.
+    fn press_kill(&self, rank: Rank) -> bool {
+        let Some(member) = self.map.member(rank) else { return self.fabric().kill(rank) };
+        let thread = self.node.thread_of(member);
+        if let Some(thread) = thread.filter(|thread| is_stopped(thread.as_raw_nonzero().get())) {
+            // A stopped rank has to run to end. If it has ended already, all is well.
+            let _ = kill_process(thread, Signal::CONT);
+        }
+        false
     }
 
     /// Tells the launcher that the program knows of this rank's end.

@@ -155,6 +155,16 @@ fn blocked_calls_end_however_a_rank_goes(site: &Site) {
 }
 in_layouts!(blocked_calls_end_however_a_rank_goes);
 
+fn a_kill_works_on_a_stopped_rank_and_from_a_handler(site: &Site) {
+    for case in ["stopped", "handler"] {
+        let job = site.job(4, program("kill")).arg(case).env("GASPI_RS_LINK_TIMEOUT", "600");
+        let output = leaves_nothing(job).assert_success();
+        assert_all(&output, "finished", [0]);
+        assert_eq!(output.stderr.matches("status 255").count(), 3, "{output}");
+    }
+}
+in_layouts!(a_kill_works_on_a_stopped_rank_and_from_a_handler);
+
 fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
     let seed = variable("CHAOS_SEED").unwrap_or(0);
     let stops = variable("CHAOS_RUNS").unwrap_or(10);

@@ -11,8 +11,11 @@
 //! A closed port cannot tell leaving from dying. So a rank that leaves first *bequeaths* what it
 //! knows to the nearest rank before it that answers, which is the one that would find the port
 //! closed.
+//!
+//! Beside the overlay, each rank has a port for the order to [`kill`] it.
 
 mod contact;
+mod kill;
 mod ledger;
 mod link;
 mod message;
@@ -24,17 +27,19 @@ mod tests;
 mod worker;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
 
+use self::kill::KillPort;
+pub use self::kill::die;
 use self::ledger::Ledger;
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
-use self::roster::Roster;
+use self::roster::{Card, Roster};
 use self::socket::Listener;
 use self::worker::{Order, Worker};
 use super::Presence;
@@ -48,6 +53,8 @@ type Changed = Box<dyn Fn(Rank, Presence) + Send>;
 pub struct Mesh {
     /// The process that has the thread. In a forked child the mesh does nothing.
     process: Pid,
+    /// `None` in a job of one rank.
+    roster: Option<Arc<Roster>>,
     running: Mutex<Option<Running>>,
 }
 
@@ -63,21 +70,43 @@ impl Mesh {
         let link_timeout = settings::LINK_TIMEOUT.get()?;
         let placement = session.placement().clone();
         if placement.node_of.len() == 1 {
-            return Ok(Self { process: getpid(), running: Mutex::new(None) });
+            return Ok(Self { process: getpid(), roster: None, running: Mutex::new(None) });
         }
         let listener = Listener::open(placement.own_address()?, patience(link_timeout))?;
-        let cards = session.allgather(&listener.address().to_bytes())?;
-        Self::start(Roster::new(placement, &cards)?, listener, changed)
+        let address = listener.address();
+        // Where a sandbox refuses it, a rank that runs can still be killed by a letter.
+        let kill_port =
+            KillPort::open(address.ip(), roster::warrant(&placement, placement.rank)).ok();
+        let card = Card { address, kill_port: kill_port.as_ref().map(KillPort::number) };
+        let cards = session.allgather(&card.to_bytes())?;
+        Self::start(Roster::new(placement, &cards)?, listener, kill_port, changed)
     }
 
-    fn start(roster: Roster, listener: Listener, changed: Changed) -> Result<Self> {
+    fn start(
+        roster: Roster,
+        listener: Listener,
+        kill_port: Option<KillPort>,
+        changed: Changed,
+    ) -> Result<Self> {
         let orders = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| Error::os(ErrorKind::Control, "starting to watch ranks", error))?;
-        let orders = Arc::new(orders);
+        let (orders, roster) = (Arc::new(orders), Arc::new(roster));
         let ledger = Ledger::new(roster.me(), roster.size(), changed);
-        let worker = Worker::new(roster, ledger, listener, orders.clone());
-        let thread = os::thread::spawn("gaspi-mesh", || worker.run())?;
-        Ok(Self { process: getpid(), running: Mutex::new(Some(Running { thread, orders })) })
+        let worker = Worker::new(roster.clone(), ledger, listener, kill_port, orders.clone());
+        // The rank may be stopped as soon as this returns, and must be killable by then.
+        let ready = Arc::new(Barrier::new(2));
+        let for_thread = ready.clone();
+        let thread = os::thread::spawn("gaspi-mesh", move || worker.run(&for_thread))?;
+        ready.wait();
+        let running = Mutex::new(Some(Running { thread, orders }));
+        Ok(Self { process: getpid(), roster: Some(roster), running })
+    }
+
+    /// Orders a rank to [`die`], even a stopped one. It takes no lock, and the order may get lost.
+    pub fn kill(&self, rank: Rank) {
+        if let Some((warrant, address)) = self.roster.as_ref().and_then(|it| it.kill_order(rank)) {
+            kill::send(&warrant, address);
+        }
     }
 
     /// Tells the others that this rank leaves in good order, and frees the thread and sockets.

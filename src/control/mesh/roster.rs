@@ -4,9 +4,10 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use siphasher::sip128::SipHasher24;
 
+use super::kill::Warrant;
 use crate::error::error;
 use crate::startup::Placement;
-use crate::wire::Wire;
+use crate::wire::{Wire, wire_struct};
 use crate::{Rank, Result};
 
 impl Wire for SocketAddr {
@@ -23,6 +24,25 @@ impl Wire for SocketAddr {
     }
 }
 
+wire_struct! {
+    /// Where a rank listens.
+    pub struct Card {
+        pub address: SocketAddr,
+        /// On the same host.
+        pub kill_port: Option<u16>,
+    }
+}
+
+/// What the order to kill `victim` must say.
+pub fn warrant(placement: &Placement, victim: Rank) -> Warrant {
+    sign(placement, b"kill", &victim.to_le_bytes()).to_le_bytes()
+}
+
+fn sign(placement: &Placement, purpose: &[u8; 4], text: &[u8]) -> u128 {
+    let (key, rest) = placement.secret.split_first_chunk().expect("32 bytes");
+    SipHasher24::new_with_key(key).hash(&[purpose, rest, text].concat()).as_u128()
+}
+
 /// Which end of a connection speaks.
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -33,18 +53,18 @@ pub enum Role {
 /// The job, as one rank knows it.
 pub struct Roster {
     placement: Placement,
-    addresses: Vec<SocketAddr>,
+    cards: Vec<Card>,
 }
 
 impl Roster {
-    /// `cards` holds each rank's encoded address.
+    /// `cards` holds each rank's encoded [`Card`].
     pub fn new(placement: Placement, cards: &[Vec<u8>]) -> Result<Self> {
-        let address = |rank| {
-            let card = cards.get(rank).and_then(|card: &Vec<u8>| SocketAddr::from_bytes(card));
+        let card = |rank| {
+            let card = cards.get(rank).and_then(|card: &Vec<u8>| Card::from_bytes(card));
             card.ok_or_else(|| error!(Control, "rank {rank} did not say where it listens"))
         };
-        let addresses = (0..placement.node_of.len()).map(address).collect::<Result<_>>()?;
-        Ok(Self { placement, addresses })
+        let cards = (0..placement.node_of.len()).map(card).collect::<Result<_>>()?;
+        Ok(Self { placement, cards })
     }
 
     pub fn me(&self) -> Rank {
@@ -52,11 +72,17 @@ impl Roster {
     }
 
     pub fn size(&self) -> usize {
-        self.addresses.len()
+        self.cards.len()
     }
 
     pub fn address(&self, rank: Rank) -> SocketAddr {
-        self.addresses[usize::from(rank)]
+        self.cards[usize::from(rank)].address
+    }
+
+    /// What to send, and where to, if the rank has a port for that.
+    pub fn kill_order(&self, rank: Rank) -> Option<(Warrant, SocketAddr)> {
+        let Card { address, kill_port } = self.cards[usize::from(rank)];
+        Some((warrant(&self.placement, rank), SocketAddr::new(address.ip(), kill_port?)))
     }
 
     pub fn node(&self, rank: Rank) -> u16 {
@@ -77,9 +103,8 @@ impl Roster {
     /// messages when it continues. A stranger who takes over a closed port can only collect proofs
     /// for the rank that has gone.
     pub fn proof(&self, role: Role, from: Rank, to: Rank) -> u128 {
-        let (key, rest) = self.placement.secret.split_first_chunk().expect("32 bytes");
-        let text = [b"mesh", rest, &[role as u8], &from.to_le_bytes(), &to.to_le_bytes()].concat();
-        SipHasher24::new_with_key(key).hash(&text).as_u128()
+        let text = [&[role as u8][..], &from.to_le_bytes(), &to.to_le_bytes()].concat();
+        sign(&self.placement, b"mesh", &text)
     }
 
     /// Whether `proof` shows that the other end is `rank`.

@@ -35,7 +35,7 @@ impl Job {
             |_| Listener::open(Ipv4Addr::LOCALHOST.into(), Duration::from_secs(1)).unwrap();
         let listeners: Vec<_> = (0..size).map(listen).collect();
         Self {
-            cards: listeners.iter().map(|it| it.address().to_bytes()).collect(),
+            cards: listeners.iter().map(|it| card(it.address())).collect(),
             stopped: listeners.into_iter().map(Some).collect(),
             meshes: (0..size).map(|_| None).collect(),
             events: (0..size).map(|_| Events::default()).collect(),
@@ -63,7 +63,7 @@ impl Job {
     }
 
     fn address(&self, rank: usize) -> SocketAddr {
-        SocketAddr::from_bytes(&self.cards[rank]).unwrap()
+        Card::from_bytes(&self.cards[rank]).unwrap().address
     }
 
     fn resume(&mut self, ranks: impl IntoIterator<Item = usize>) {
@@ -71,7 +71,8 @@ impl Job {
             let events = self.events[rank].clone();
             let changed = Box::new(move |rank, how| events.lock().unwrap().push((rank, how)));
             let listener = self.stopped[rank].take().unwrap();
-            self.meshes[rank] = Some(Mesh::start(self.roster(rank, 7), listener, changed).unwrap());
+            self.meshes[rank] =
+                Some(Mesh::start(self.roster(rank, 7), listener, None, changed).unwrap());
         }
     }
 
@@ -113,6 +114,10 @@ impl Job {
         let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()));
         rows.filter(|row| row[3] == "01" && ports.iter().any(|port| row[2].ends_with(port))).count()
     }
+}
+
+fn card(address: SocketAddr) -> Vec<u8> {
+    Card { address, kill_port: None }.to_bytes()
 }
 
 fn wait_until(done: impl Fn() -> bool) -> bool {
@@ -222,7 +227,7 @@ fn strangers_change_nothing() {
 fn a_stranger_on_a_dead_ranks_port_does_not_pass_for_it() {
     let mut job = Job::stopped(2);
     let stranger = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    job.cards[1] = stranger.local_addr().unwrap().to_bytes();
+    job.cards[1] = card(stranger.local_addr().unwrap());
     job.end([1], |_| Dead);
     job.resume([0]);
     let (mut caller, mut hello) = (stranger.accept().unwrap().0, [0; 21]);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{self, Errno};
 
 use super::contact::{Contact, Finding};
+use super::kill::{KillPort, die};
 use super::ledger::Ledger;
 use super::link::Link;
 use super::ring::{self, Search, Standing};
@@ -49,7 +50,7 @@ impl Order {
 }
 
 pub struct Worker {
-    roster: Roster,
+    roster: Arc<Roster>,
     ledger: Ledger,
     // Closes before the connections, so that a rank that calls again finds the port closed.
     listener: Listener,
@@ -57,16 +58,26 @@ pub struct Worker {
     accepting: bool,
     callers: Vec<Link>,
     contacts: BTreeMap<Rank, Contact>,
+    kill_port: Option<KillPort>,
     orders: Arc<OwnedFd>,
 }
 
 impl Worker {
-    pub fn new(roster: Roster, ledger: Ledger, listener: Listener, orders: Arc<OwnedFd>) -> Self {
+    pub fn new(
+        roster: Arc<Roster>,
+        ledger: Ledger,
+        listener: Listener,
+        kill_port: Option<KillPort>,
+        orders: Arc<OwnedFd>,
+    ) -> Self {
         let (callers, contacts) = (Vec::new(), BTreeMap::new());
-        Self { roster, ledger, listener, accepting: true, callers, contacts, orders }
+        Self { roster, ledger, listener, accepting: true, callers, contacts, kill_port, orders }
     }
 
-    pub fn run(mut self) {
+    pub fn run(mut self, ready: &Barrier) {
+        // If this fails, the order waits until something else continues the rank.
+        let _ = self.kill_port.as_ref().map(KillPort::continue_on_arrival);
+        ready.wait();
         if let Order::Leave = self.watch() {
             self.bequeath();
             let called = self.contacts.into_values().filter_map(Contact::into_link);
@@ -130,6 +141,9 @@ impl Worker {
 
     /// Handles everything that arrived before the time that it gives.
     fn serve(&mut self) -> Instant {
+        if self.kill_port.as_ref().is_some_and(KillPort::has_order) {
+            die();
+        }
         let now = Instant::now();
         let Self { roster, ledger, .. } = self;
         self.callers.retain_mut(|link| link.serve(roster, ledger).is_ok());
@@ -217,6 +231,7 @@ impl Worker {
         let links = self.contacts.values().filter_map(Contact::link).chain(&self.callers);
         let mut files: Vec<_> = links.map(Link::interest).collect();
         files.push(PollFd::new(&self.orders, PollFlags::IN));
+        files.extend(self.kill_port.iter().map(|port| PollFd::new(port, PollFlags::IN)));
         files.extend(self.accepting.then(|| PollFd::new(&self.listener, PollFlags::IN)));
         if poll(&mut files, Some(&longest.try_into().expect("under a second"))).is_err() {
             std::thread::sleep(TICK);

@@ -12,6 +12,8 @@ thread_local! {
     /// This thread is inside the lock. A signal handler that ends the process checks it, since it
     /// would wait for ever for the code that it interrupted.
     static INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// This thread has let go of the lock in the middle of a pass, so no other pass can begin.
+    static DELIVERING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Sets [`INSIDE`] for as long as it lives.
@@ -62,6 +64,11 @@ impl EngineLock {
         INSIDE.get()
     }
 
+    /// Whether a signal handler on this thread must expect that no pass is made until it returns.
+    pub fn is_stalled_here(&self) -> bool {
+        INSIDE.get() || DELIVERING.get()
+    }
+
     /// For polling, which gives way to every other use.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_>> {
@@ -109,9 +116,12 @@ impl Guard<'_> {
     /// Lets go of the lock for a call into the core. Only a pass may, since it keeps `close` away.
     pub fn unlocked(&mut self, action: impl FnOnce()) {
         debug_assert!(self.in_pass);
+        // The compiler fences of `Inside` make the two flags overlap.
+        DELIVERING.set(true);
         self.held = None;
         action();
         self.held = self.lock.acquire();
+        DELIVERING.set(false);
     }
 
     /// Takes the engine out for good, unless a pass still needs it.

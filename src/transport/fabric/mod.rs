@@ -31,7 +31,8 @@ mod review;
 mod schedule;
 mod thread;
 
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -73,6 +74,8 @@ pub struct Mark {
 struct Shared {
     engine: EngineLock,
     bell: Bell,
+    /// By rank, whether the mesh has reported it gone. It orders nothing.
+    reported: Box<[AtomicBool]>,
 }
 
 /// This rank's endpoint. Every call is thread-safe, harmless after `close`, and returns without
@@ -94,10 +97,13 @@ impl Fabric {
         let engine = open::open(session, inbox, notices)?;
         let published = engine.published.clone();
         let description = engine.directory.description.clone();
-        let shared = Arc::new(Shared { engine: EngineLock::new(engine), bell: Bell::new()? });
+        let reported = published.presence.iter().map(|_| AtomicBool::new(false)).collect();
+        let shared =
+            Arc::new(Shared { engine: EngineLock::new(engine), bell: Bell::new()?, reported });
 
         let for_mesh = shared.clone();
         let changed = move |rank, presence| {
+            for_mesh.reported[usize::from(rank)].store(true, Relaxed);
             // Nobody listens after `close`.
             let _ = notify.send((rank, presence));
             for_mesh.bell.ring();
@@ -231,6 +237,16 @@ impl Fabric {
     #[inline]
     pub fn presence(&self, rank: Rank) -> Presence {
         decode_presence(self.published.presence[usize::from(rank)].load(Acquire))
+    }
+
+    /// Orders a rank to end at once, even a stopped one. Repeat it until `presence` changes, or
+    /// until it gives true: the rank has ended, but this signal handler keeps that from showing.
+    pub fn kill(&self, rank: Rank) -> bool {
+        let is_reported = self.shared.reported[usize::from(rank)].load(Relaxed);
+        if !is_reported {
+            self.mesh.kill(rank);
+        }
+        is_reported && self.shared.engine.is_stalled_here()
     }
 
     /// Drives progress from a waiting call, and says whether anything happened. The progress

@@ -1,6 +1,7 @@
 #include "common.h"
 
 #include <dirent.h>
+#include <glob.h>
 
 gaspi_rank_t me, ranks;
 
@@ -79,6 +80,25 @@ void die_after(long delay) {
     SAY("dies %d %ld", me, moment);
     struct itimerspec when = {.it_value = {moment / 1000000, moment % 1000000 * 1000}};
     timer_settime(timer, TIMER_ABSTIME, &when, NULL);
+}
+
+static bool is_stopped(pid_t pid) {
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", pid);
+    glob_t threads;
+    if (glob(pattern, 0, NULL, &threads) != 0) return false;
+    char state = 'T';
+    for (size_t i = 0; i < threads.gl_pathc && state == 'T'; i++) {
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        if (!file || fscanf(file, "%*d (%*[^)]) %c", &state) != 1) state = '?';
+        if (file) fclose(file);
+    }
+    globfree(&threads);
+    return state == 'T';
+}
+
+void await_stop(pid_t pid) {
+    while (!is_stopped(pid)) usleep(1000);
 }
 
 static void require_no_mapping_of(const char *name) {

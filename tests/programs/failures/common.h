@@ -63,6 +63,8 @@ gaspi_return_t add_longs(gaspi_pointer_t a, gaspi_pointer_t b, gaspi_pointer_t s
 
 /* Ends this process after `delay` microseconds, at whatever instruction it has reached. */
 void die_after(long delay);
+/* Returns once a signal has stopped every thread of a process. */
+void await_stop(pid_t pid);
 /* Terminates, and checks that the library used no memory with a name and keeps none. */
 void terminate_cleanly(void);
 

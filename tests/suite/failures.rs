@@ -179,6 +179,17 @@ fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
 }
 in_layouts!(a_stopped_rank_holds_up_nobody_else_and_stays_healthy);
 
+fn a_stopped_holder_of_a_lock_delays_only_accumulates(site: &Site) {
+    for (fate, finishers) in [("continue", &[0, 1, 2, 3][..]), ("kill", &[0, 2, 3])] {
+        let job = site.job(4, program("holder")).arg(fate).env("GASPI_RS_LINK_TIMEOUT", "600");
+        assert_all(&job.succeeds(), "finished", finishers.iter().copied());
+    }
+}
+in_layouts!(
+    a_stopped_holder_of_a_lock_delays_only_accumulates: debian = Hosts(2),
+    conda = CondaHosts(2),
+);
+
 fn both_sides_of_a_cut_link_carry_on(site: &Site) {
     let link_timeout = Duration::from_secs(4);
     // Ranks 4 and 5 are on the host that is cut off.

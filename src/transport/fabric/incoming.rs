@@ -6,6 +6,8 @@ mod apply_test;
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use super::QUEUES;
+use super::held;
 use super::issue::READ_OVERHEAD;
 use super::lane::Work;
 use super::leases::State;
@@ -14,7 +16,6 @@ use super::packet::{Header, Record};
 use super::peer::Peer;
 use super::port::{CONTROL, Port};
 use super::regions::Memory;
-use crate::transport::request::Accumulation;
 
 /// What has come from a peer and cannot be handled yet. The peer's credits bound it.
 #[derive(Default)]
@@ -80,12 +81,13 @@ impl Arrivals {
 /// A place in a packet.
 pub struct Reader<'a> {
     records: &'a [u8],
-    selected: u64,
+    /// The serial of a segment, and a queue.
+    selected: (u64, u8),
 }
 
 impl<'a> Reader<'a> {
     pub fn new(records: &'a [u8]) -> Self {
-        Self { records, selected: 0 }
+        Self { records, selected: (0, 0) }
     }
 }
 
@@ -104,24 +106,29 @@ impl Peer {
         port: &mut Port,
         reader: &mut Reader<'a>,
     ) -> Result<Stop<'a>, Violation> {
-        let mut memory = port.regions.get(reader.selected).cloned();
+        let mut memory = port.regions.get(reader.selected.0).cloned();
         while !reader.records.is_empty() {
             let (record, payload) = Record::parse(&mut reader.records).ok_or(Violation)?;
-            let region = memory.as_ref().map(|memory| &memory.region);
             match record {
-                Record::Select { serial } => {
-                    reader.selected = serial;
+                Record::Select { queue, .. } if usize::from(queue) >= QUEUES => {
+                    return Err(Violation);
+                }
+                Record::Select { serial, queue } => {
+                    reader.selected = (serial, queue);
                     memory = port.regions.get(serial).cloned();
                 }
-                Record::Write { offset, .. } => {
-                    region.map(|region| region.store(offset, payload));
-                }
-                Record::Accumulate { offset, operation, datatype, scale, .. } => {
-                    let how = Accumulation { operation, datatype, scale };
-                    region.map(|region| region.accumulate(offset, payload, &how));
-                }
-                Record::Notify { id, value } => {
-                    region.map(|region| region.notify(id, value));
+                Record::Write { .. } | Record::Accumulate { .. } | Record::Notify { .. } => {
+                    let outcome = match &memory {
+                        None => Ok(()),
+                        Some(_) if self.held.blocks(reader.selected.1) => Err(0),
+                        Some(memory) => held::run(&memory.region, record, payload, 0),
+                    };
+                    if let Err(done) = outcome {
+                        self.held.add(reader.selected, record, payload, done)?;
+                        if !std::mem::replace(&mut self.link.holds, true) {
+                            port.holding.push(self.link.rank);
+                        }
+                    }
                 }
                 Record::Read { offset, length } => self.answer(port, &memory, offset, length)?,
                 Record::Data { .. } => self.take_answer(port, Some(payload))?,
@@ -163,7 +170,7 @@ impl Peer {
             |place: &mut [u8]| memory.as_ref().is_some_and(|it| it.region.load(offset, place));
         let (lane, record) = (self.lane(CONTROL), Record::Data { length });
         if self.lanes[lane].backlog.is_empty()
-            && let Some(place) = self.link.append(port, 0, record)
+            && let Some(place) = self.link.append(port, record)
         {
             if !load(place) {
                 self.link.retract(record);
@@ -206,7 +213,15 @@ mod tests {
 
     fn header(sequence: u64, writes: u16) -> Header {
         let sequence = sequence as u32;
-        Header { token: 0, from: 0, kind: Kind::Sequenced, sequence, handled: 0, writes }
+        Header {
+            token: 0,
+            from: 0,
+            kind: Kind::Sequenced,
+            sequence,
+            handled: 0,
+            writes,
+            holds: false,
+        }
     }
 
     /// The RMA writes before each packet, and a shuffle of packets (true) and writes (false).

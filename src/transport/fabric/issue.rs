@@ -9,7 +9,7 @@ use super::backlog::{Cursor, Item};
 use super::lane::{Lane, Work};
 use super::leases::{Leases, State};
 use super::libfabric::{Direction, Rma};
-use super::link::Link;
+use super::link::{Link, WINDOW};
 use super::packet::Record;
 use super::port::{Chunk, Port, Tag};
 use crate::transport::request::{Accumulation, Span, Step};
@@ -71,7 +71,7 @@ impl Issuer<'_> {
                 self.finish_at_once(transfer, true)
             }
             Item::Letter { parts, confirmed } => self.letter(parts, confirmed, cursor),
-            Item::Record(record, payload) => self.link.append(self.port, 0, record).map(|place| {
+            Item::Record(record, payload) => self.link.append(self.port, record).map(|place| {
                 place.copy_from_slice(payload);
                 true
             }),
@@ -101,15 +101,33 @@ impl Issuer<'_> {
             None => Record::Write { offset, length },
             Some(how) => Record::accumulate(offset, length, how),
         };
-        let place = self.link.append(self.port, span.remote.serial, record)?;
+        let target = self.target(span.remote.serial, how.is_some())?;
+        let place = self.link.append_on(self.port, target, record)?;
         if !span.local.load(span.local_offset + cursor.bytes, place) {
             self.link.retract(record);
             return Some(true);
         }
         self.traffic.packed_writes_end = self.link.next + 1;
+        if how.is_some() {
+            self.lane.accumulates_end = self.link.next + 1;
+        }
         self.note_write();
         cursor.bytes += u64::from(length);
         Some(cursor.bytes == span.size)
+    }
+
+    /// What a record on the segment selects, or `None` if the peer may be holding all that it must.
+    #[inline(always)]
+    fn target(&self, serial: u64, accumulates: bool) -> Option<(u64, u8)> {
+        let may_be_held = accumulates || self.lane.may_be_held(self.link);
+        let has_room = !may_be_held || self.link.next - self.link.applied < WINDOW;
+        has_room.then_some((serial, self.lane.queue as u8))
+    }
+
+    /// Passes once the lane's accumulates have taken effect. A read or RMA cannot be held with them.
+    fn follow_accumulates(&mut self) -> Option<()> {
+        self.link.await_acknowledgement(self.lane.accumulates_end);
+        (!self.lane.may_be_held(self.link)).then_some(())
     }
 
     #[inline(always)]
@@ -122,7 +140,16 @@ impl Issuer<'_> {
         if self.lane.reads.direct > 0 {
             return None;
         }
-        self.link.append(self.port, serial, Record::Notify { id, value })?;
+        self.link.append_on(
+            self.port,
+            self.target(serial, false)?,
+            Record::Notify { id, value },
+        )?;
+        if self.lane.may_be_held(self.link) {
+            // Having left is not enough, since what is posted after a wait could overtake it.
+            self.note_write();
+            return Some(true);
+        }
         self.link.ends_in_write = false;
         self.link.expects_wait &= !self.lane.ends_in_earlier_write(self.number);
         self.lane.track(self.number, self.link.next, true);
@@ -130,13 +157,14 @@ impl Issuer<'_> {
     }
 
     fn ask_for(&mut self, span: &Span<'_>) -> Option<bool> {
+        self.follow_accumulates()?;
         let length = span.size as u16;
         let bytes = self.traffic.read_bytes + READ_OVERHEAD + usize::from(length);
         if bytes > READ_BYTES_MAX || (self.lane.reads.direct > 0 && self.lane.reads.touch(span)) {
             return None;
         }
         let record = Record::Read { offset: span.remote_offset, length };
-        self.link.append(self.port, span.remote.serial, record)?;
+        self.link.append_on(self.port, self.target(span.remote.serial, false)?, record)?;
         self.lane.reads.enclose(span);
         let work = Work::PackedRead { offset: span.local_offset, length };
         let transfer = self.lane.begin(self.number, work, span.local);
@@ -152,7 +180,7 @@ impl Issuer<'_> {
         let is_last = usize::from(length) == rest;
         let record =
             if is_last { Record::Letter { length } } else { Record::LetterPart { length } };
-        let mut place = self.link.append(self.port, 0, record)?;
+        let mut place = self.link.append(self.port, record)?;
         for part in parts {
             let unsent = &part[skip.min(part.len())..];
             skip -= part.len() - unsent.len();
@@ -218,7 +246,7 @@ impl Issuer<'_> {
             Some(State::Refused) => Some(false),
             Some(State::Asked | State::Recalled) => None,
             None => {
-                self.link.append(self.port, 0, Record::Ask { serial })?;
+                self.link.append(self.port, Record::Ask { serial })?;
                 self.traffic.leases.asked(serial);
                 None
             }
@@ -229,7 +257,8 @@ impl Issuer<'_> {
     fn fence(&mut self, cursor: &mut Cursor, direct_too: bool) -> Option<()> {
         let direct = if direct_too { self.traffic.direct_writes_end } else { 0 };
         let end = *cursor.fence.get_or_insert(self.traffic.packed_writes_end.max(direct));
-        self.link.await_acknowledgement(end).then_some(())
+        self.link.await_acknowledgement(end).then_some(())?;
+        self.follow_accumulates()
     }
 
     /// False, with the rest skipped, if the program deleted the local segment while it posted.

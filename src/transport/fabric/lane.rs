@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::backlog::Waiting;
+use super::link::Link;
 use super::port::Queue;
 use crate::Rank;
 use crate::control::Presence;
@@ -93,6 +94,8 @@ pub struct Lane {
     /// Steps that could not start yet, in order.
     pub backlog: VecDeque<Waiting>,
     pub reads: Reads,
+    /// The end of the packets that carry its accumulates.
+    pub accumulates_end: u64,
     /// In order of issue. They leave from the front, and `retired` counts those that have.
     transfers: VecDeque<Transfer>,
     retired: u64,
@@ -125,7 +128,14 @@ impl Lane {
             .is_some_and(|last| last.last > self.notified && last.last < number)
     }
 
-    pub fn acknowledge(&mut self, end: u64) {
+    /// Whether the peer may [hold](super::held) an accumulate of this lane, and all behind it.
+    #[inline(always)]
+    pub fn may_be_held(&self, link: &Link) -> bool {
+        self.accumulates_end > link.applied
+    }
+
+    pub fn acknowledge(&mut self, link: &Link) {
+        let end = if self.may_be_held(link) { link.applied } else { link.acknowledged };
         while self.unacknowledged.front().is_some_and(|batch| batch.sequence < end) {
             self.unacknowledged.pop_front();
         }

@@ -35,13 +35,15 @@ pub struct Link {
     token: u64,
     pub greeting: Greeting,
 
-    /// The packet that is being filled, and the segment that its records refer to.
+    /// The packet that is being filled, and the segment and queue of its last records.
     open: Option<Buffer>,
-    selected: u64,
+    selected: (u64, u8),
     /// The number of that packet. All before it have left.
     pub next: u64,
     /// The peer has handled all packets before this one.
     pub acknowledged: u64,
+    /// It holds no record of the packets before this one either.
+    pub applied: u64,
     /// Someone waits for `acknowledged` to reach this.
     wanted: u64,
     /// What the peer has been asked to acknowledge at once.
@@ -57,7 +59,9 @@ pub struct Link {
 
     /// The number of the peer's packets that this rank has handled.
     pub handled: u64,
-    /// How much of that the peer was told in any way, and in a numbered packet.
+    /// Some of their records are held.
+    pub holds: bool,
+    /// How many the peer was told in any way, and in a numbered packet.
     told: u64,
     told_in_sequence: u64,
     acknowledge_now: bool,
@@ -83,18 +87,29 @@ impl Link {
         (port.endpoint.traits.packet_size - Header::SIZE - Record::OVERHEAD_MAX) & !7
     }
 
-    /// Adds a record, on the peer's segment `serial` unless that is 0, and gives the place for its
-    /// payload. `None` if the packet is full and cannot leave yet.
+    /// Adds a record, and gives the place for its payload. `None` if the packet is full and cannot
+    /// leave yet.
     #[inline(always)]
-    pub fn append(&mut self, port: &mut Port, serial: u64, record: Record) -> Option<&mut [u8]> {
+    pub fn append(&mut self, port: &mut Port, record: Record) -> Option<&mut [u8]> {
+        self.append_on(port, (0, 0), record)
+    }
+
+    /// The same for a queue's record on the peer's segment `serial`.
+    #[inline(always)]
+    pub fn append_on(
+        &mut self,
+        port: &mut Port,
+        (serial, queue): (u64, u8),
+        record: Record,
+    ) -> Option<&mut [u8]> {
         let payload = record.payload_size();
         if self.open.as_ref().is_none_or(|open| open.room() < Record::OVERHEAD_MAX + payload) {
             self.start_packet(port)?;
         }
         let open = self.open.as_mut()?;
-        if serial != 0 && serial != self.selected {
-            self.selected = serial;
-            let select = Record::Select { serial };
+        if serial != 0 && (serial, queue) != self.selected {
+            self.selected = (serial, queue);
+            let select = Record::Select { serial, queue };
             select.encode(open.extend(select.size()));
         }
         let (fields, payload) = open.extend(record.size() + payload).split_at_mut(record.size());
@@ -114,7 +129,7 @@ impl Link {
             return None;
         }
         self.open = Some(self.new_packet(port)?);
-        self.selected = 0;
+        self.selected = (0, 0);
         Some(())
     }
 
@@ -158,16 +173,25 @@ impl Link {
     }
 
     /// Takes the low bits of the peer's count, which may be stale if packets overtook each other.
-    pub fn note_acknowledgement(&mut self, handled: u32) -> bool {
+    pub fn note_acknowledgement(&mut self, handled: u32, holds: bool) -> bool {
+        let before = (self.acknowledged, self.applied);
         let news = u64::from(handled.wrapping_sub(self.acknowledged as u32));
-        let is_news = (1..=self.next - self.acknowledged).contains(&news);
-        if is_news {
+        if (1..=self.next - self.acknowledged).contains(&news) {
             self.acknowledged += news;
             if self.wanted <= self.acknowledged {
                 self.wanted = 0;
             }
         }
-        is_news
+        if !holds && handled == self.acknowledged as u32 {
+            self.applied = self.acknowledged;
+        }
+        (self.acknowledged, self.applied) != before
+    }
+
+    /// The held records have taken effect. A numbered packet says so, since that cannot get lost.
+    pub fn stop_holding(&mut self) {
+        self.holds = false;
+        self.await_acknowledgement(self.next + 1);
     }
 
     pub fn note_handled(&mut self, kind: Kind) {
@@ -231,7 +255,7 @@ impl Link {
         if urgent {
             self.asked = self.next;
         }
-        (self.selected, self.writes_before, self.ends_in_write) = (0, 0, false);
+        (self.selected, self.writes_before, self.ends_in_write) = ((0, 0), 0, false);
         self.told_in_sequence = self.handled;
         true
     }
@@ -265,6 +289,7 @@ impl Link {
                 .unwrap_or(self.next as u32),
             handled: self.handled as u32,
             writes: if traits.ordering == Ordering::Data { self.writes_before } else { 0 },
+            holds: self.holds,
         };
         header.encode(packet.bytes_mut());
         let outcome = if packet.bytes().len() <= traits.inject_size && !port.ending {
@@ -307,8 +332,8 @@ impl Link {
         }
     }
 
-    /// On an open link any error is final: the provider would reconnect in silence, and a notification could then
-    /// follow data that was lost.
+    /// On an open link any error is final: the provider would reconnect in silence, and a
+    /// notification could then follow data that was lost.
     pub fn give_up(&mut self, breakage: Breakage) {
         self.broken.get_or_insert(breakage);
     }

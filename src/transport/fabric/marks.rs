@@ -83,7 +83,9 @@ impl Engine {
         if lane.is_behind(mark) {
             return false;
         }
-        let in_place = link.await_acknowledgement(lane.arrival_end(mark, arrived));
+        let end = lane.arrival_end(mark, arrived);
+        link.await_acknowledgement(end);
+        let in_place = end == 0;
         link.expects_wait |= !in_place && !arrived && queue != LETTERS;
         // A refused packet is tried again by each pass.
         if link.has_cargo() && !link.blocked {

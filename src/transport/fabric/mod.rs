@@ -13,6 +13,7 @@ mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod greeting;
+mod held;
 mod incoming;
 mod issue;
 mod lane;

@@ -167,6 +167,7 @@ pub fn open_port(
         pool,
         regions: Default::default(),
         queues: Default::default(),
+        holding: Vec::new(),
         rank,
         epoch: 0,
         sends_in_flight: 0,

@@ -47,10 +47,12 @@ pub struct Header {
     pub handled: u32,
     /// The RMA writes whose completion data the receiver must see before it handles the packet.
     pub writes: u16,
+    /// Some records of the handled packets are [held](super::held), and have yet to take effect.
+    pub holds: bool,
 }
 
 impl Header {
-    pub const SIZE: usize = 21;
+    pub const SIZE: usize = 22;
 
     #[inline]
     pub fn encode(&self, out: &mut [u8]) {
@@ -60,7 +62,8 @@ impl Header {
             .put([self.kind as u8])
             .put(self.sequence.to_le_bytes())
             .put(self.handled.to_le_bytes())
-            .put(self.writes.to_le_bytes());
+            .put(self.writes.to_le_bytes())
+            .put([self.holds.into()]);
     }
 
     /// Splits a packet into its header and its records.
@@ -76,6 +79,7 @@ impl Header {
             sequence: Wire::take(input)?,
             handled: Wire::take(input)?,
             writes: Wire::take(input)?,
+            holds: Wire::take(input)?,
         };
         (packet.len() <= PACKET_MAX - Self::SIZE).then_some((header, packet))
     }
@@ -116,8 +120,8 @@ macro_rules! records {
 }
 
 records! {
-    /// Names the segment that the next four kinds refer to, until the end of the packet.
-    1 => Select { serial: u64 }
+    /// Names the segment and the sender's queue of the next four kinds, until the end of the packet.
+    1 => Select { serial: u64, queue: u8 }
     2 => Write { offset: u64, length: u16 }
     3 => Accumulate { offset: u64, length: u16, operation: u8, datatype: u8, scale: u64 }
     4 => Notify { id: u32, value: u32 }
@@ -143,7 +147,7 @@ records! {
 
 impl Record {
     /// The most that a record and the `Select` before it take, without the payload.
-    pub const OVERHEAD_MAX: usize = 30;
+    pub const OVERHEAD_MAX: usize = 31;
 
     pub fn accumulate(offset: u64, length: u16, how: &Accumulation) -> Self {
         let Accumulation { operation, datatype, scale } = *how;
@@ -181,7 +185,7 @@ mod tests {
         (any::<(u64, u64, u32, u32, u8, u8)>(), 0..300_u16, 0..15_usize).prop_map(
             |((serial, offset, id, value, operation, datatype), length, which)| {
                 [
-                    Record::Select { serial },
+                    Record::Select { serial, queue: operation },
                     Record::Write { offset, length },
                     Record::Accumulate { offset, length, operation, datatype, scale: serial },
                     Record::Notify { id, value },
@@ -228,7 +232,7 @@ mod tests {
 
         #[test]
         fn the_stated_overhead_holds(record in record()) {
-            let select = Record::Select { serial: 1 };
+            let select = Record::Select { serial: 1, queue: 0 };
             prop_assert!(select.size() + record.size() <= Record::OVERHEAD_MAX);
         }
 

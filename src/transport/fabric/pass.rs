@@ -28,6 +28,7 @@ impl Guard<'_> {
         }
         self.completions = completions;
         self.post_receives();
+        self.retry_held();
 
         let mut happened = arrived | self.see_off(now, arrived);
         if now >= self.schedule.review_due {
@@ -76,7 +77,7 @@ impl Guard<'_> {
             return;
         }
         let (peer, _) = self.peer(rank);
-        peer.acknowledge(header.handled);
+        peer.acknowledge(header.handled, header.holds);
         match header.kind {
             Kind::Greeting => peer.link.greeting.hear(header.sequence),
             _ => peer.link.greeting.hear_packet(),
@@ -155,6 +156,18 @@ impl Engine {
         while let Some(buffer) = self.unposted.pop() {
             if let Err((_, buffer)) = self.port.endpoint.receive(buffer) {
                 return self.unposted.push(buffer);
+            }
+        }
+    }
+
+    fn retry_held(&mut self) {
+        for index in (0..self.port.holding.len()).rev() {
+            let rank = self.port.holding[index];
+            let (peer, port) = self.peer(rank);
+            if peer.held.retry(&port.regions) {
+                port.holding.swap_remove(index);
+                peer.link.stop_holding();
+                self.flush_later(rank);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Everything about one other rank. It is made when the first message goes either way.
 
 use super::backlog::{Cursor, Item, Waiting};
+use super::held::Held;
 use super::incoming::Arrivals;
 use super::issue::{Issuer, Progress, Traffic};
 use super::lane::Lane;
@@ -15,6 +16,7 @@ pub struct Peer {
     pub link: Link,
     pub traffic: Traffic,
     pub arrivals: Arrivals,
+    pub held: Held,
     pub health: Health,
     /// The lanes in use, and for each queue its lane's index, or one beyond them all.
     pub lanes: Vec<Lane>,
@@ -35,6 +37,7 @@ impl Peer {
             link,
             traffic: Traffic::default(),
             arrivals: Arrivals::default(),
+            held: Held::default(),
             health: Health::default(),
             lanes: Vec::new(),
             lane_of: [u8::MAX; LANES],
@@ -113,9 +116,9 @@ impl Peer {
         progress != Progress::Blocked
     }
 
-    pub fn acknowledge(&mut self, handled: u32) {
-        if self.link.note_acknowledgement(handled) {
-            self.lanes.iter_mut().for_each(|lane| lane.acknowledge(self.link.acknowledged));
+    pub fn acknowledge(&mut self, handled: u32, holds: bool) {
+        if self.link.note_acknowledgement(handled, holds) {
+            self.lanes.iter_mut().for_each(|lane| lane.acknowledge(&self.link));
         }
     }
 

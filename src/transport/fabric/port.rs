@@ -57,6 +57,8 @@ pub struct Port {
     pub pool: Pool,
     pub regions: Regions,
     pub queues: [Queue; LANES],
+    /// The peers that have held records.
+    pub holding: Vec<Rank>,
     pub rank: Rank,
     /// Changes whenever a caller waits or polls, which ends a burst of posts.
     pub epoch: u32,

@@ -142,8 +142,10 @@ impl Engine {
     fn next_alarm(&self, now: Instant, blind: bool) -> Instant {
         let quiet = now.duration_since(self.schedule.last_activity);
         let nap = |longest| now + (quiet / 4).clamp(NAP_MIN, longest);
-        let retries =
-            !self.pending.is_empty() || !self.unposted.is_empty() || self.port.new_connection;
+        let retries = !self.pending.is_empty()
+            || !self.unposted.is_empty()
+            || !self.port.holding.is_empty()
+            || self.port.new_connection;
         [
             self.schedule.debts_due,
             blind.then(|| nap(BLIND_NAP_MAX)),

@@ -3,6 +3,7 @@
 //! Each rank has a few, chosen by the target's address in that rank, so segments that overlap share
 //! them. A lock names its holder, and is free again once that rank has gone.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -14,6 +15,20 @@ use crate::transport::combine::Combine;
 const STRIPES: usize = 16;
 const STRIPE_BYTES: u64 = 32 << 10;
 const SPINS: u32 = 200;
+
+thread_local! {
+    /// Inside [`without_waiting`], the bytes that have been left out.
+    static LEFT_OUT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs one accumulate, which stops at a lock that stays taken instead of waiting for it. Gives the
+/// number of bytes at its end that were left out.
+#[inline]
+pub fn without_waiting(accumulate: impl FnOnce()) -> usize {
+    LEFT_OUT.set(Some(0));
+    accumulate();
+    LEFT_OUT.take().unwrap_or(0)
+}
 
 /// Each holds its holder's number on the node plus 1, or 0.
 #[derive(Default)]
@@ -67,8 +82,11 @@ impl Stripes {
             let rest = (STRIPE_BYTES - at % STRIPE_BYTES) as usize;
             let element = combine.datatype.size();
             let part = ((rest + element - 1) & !(element - 1)).min(length - done);
-            let _held =
-                self.try_lock(node, at, 0).unwrap_or_else(|| contend(node, self.lock_of(at)));
+            let held = self.try_lock(node, at, 0);
+            let Some(_held) = held.or_else(|| contend(node, self.lock_of(at), length - done))
+            else {
+                return;
+            };
             let out = target.wrapping_add(done);
             // SAFETY: the caller vouches for both ranges, and this part lies in them.
             unsafe { combine.run(out, out, source.add(done), part) };
@@ -77,8 +95,9 @@ impl Stripes {
     }
 }
 
+/// `None` if this thread must not wait, and so leaves the `rest` out.
 #[cold]
-fn contend<'a>(node: &Node, lock: &'a AtomicU32) -> Held<'a> {
+fn contend<'a>(node: &Node, lock: &'a AtomicU32, rest: usize) -> Option<Held<'a>> {
     let (me, mut attempts) = (node.me as u32 + 1, 0u32);
     loop {
         let holder = lock.load(Relaxed);
@@ -86,11 +105,15 @@ fn contend<'a>(node: &Node, lock: &'a AtomicU32) -> Held<'a> {
         let free = member.is_none_or(|member| member.life.presence() != Presence::Present);
         // Acquire pairs with the holder's Release.
         if free && lock.compare_exchange(holder, me, Acquire, Relaxed).is_ok() {
-            return Held(lock);
+            return Some(Held(lock));
         }
         attempts = attempts.saturating_add(1);
         match attempts {
             ..SPINS => std::hint::spin_loop(),
+            SPINS if LEFT_OUT.get().is_some() => {
+                LEFT_OUT.set(Some(rest));
+                return None;
+            }
             SPINS..10_000 => std::thread::yield_now(),
             // The holder is stopped.
             _ => std::thread::sleep(std::time::Duration::from_millis(1)),

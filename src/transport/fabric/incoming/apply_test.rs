@@ -27,8 +27,8 @@ fn record() -> impl Strategy<Value = Record> {
     (offset, length, small(), small(), 0..3_u64, 0..16_usize).prop_map(
         |(offset, length, operation, datatype, serial, which)| {
             [
-                Record::Select { serial: SERIAL },
-                Record::Select { serial },
+                Record::Select { serial: SERIAL, queue: 0 },
+                Record::Select { serial, queue: operation },
                 Record::Write { offset, length },
                 Record::Write { offset, length },
                 Record::Accumulate { offset, length, operation, datatype, scale: serial },

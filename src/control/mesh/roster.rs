@@ -1,8 +1,9 @@
 //! Where every rank listens, and how ranks recognise each other.
 
+use std::hash::Hasher;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use siphasher::sip128::SipHasher24;
+use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::kill::Warrant;
 use crate::error::error;
@@ -35,12 +36,15 @@ wire_struct! {
 
 /// What the order to kill `victim` must say.
 pub fn warrant(placement: &Placement, victim: Rank) -> Warrant {
-    sign(placement, b"kill", &victim.to_le_bytes()).to_le_bytes()
+    sign(placement, b"kill", &[&victim.to_le_bytes()]).to_le_bytes()
 }
 
-fn sign(placement: &Placement, purpose: &[u8; 4], text: &[u8]) -> u128 {
+/// It allocates nothing, since a signal handler may call it.
+fn sign(placement: &Placement, purpose: &[u8; 4], text: &[&[u8]]) -> u128 {
     let (key, rest) = placement.secret.split_first_chunk().expect("32 bytes");
-    SipHasher24::new_with_key(key).hash(&[purpose, rest, text].concat()).as_u128()
+    let mut hasher = SipHasher24::new_with_key(key);
+    [purpose, rest].iter().chain(text).for_each(|part| hasher.write(part));
+    hasher.finish128().as_u128()
 }
 
 /// Which end of a connection speaks.
@@ -103,8 +107,7 @@ impl Roster {
     /// messages when it continues. A stranger who takes over a closed port can only collect proofs
     /// for the rank that has gone.
     pub fn proof(&self, role: Role, from: Rank, to: Rank) -> u128 {
-        let text = [&[role as u8][..], &from.to_le_bytes(), &to.to_le_bytes()].concat();
-        sign(&self.placement, b"mesh", &text)
+        sign(&self.placement, b"mesh", &[&[role as u8], &from.to_le_bytes(), &to.to_le_bytes()])
     }
 
     /// Whether `proof` shows that the other end is `rank`.

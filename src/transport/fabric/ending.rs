@@ -168,9 +168,14 @@ impl Drain {
     /// True when it is done, or has given up.
     fn advance(&mut self, engine: &mut Engine, acknowledgements_too: bool) -> bool {
         let (mut progress, mut all_have_left) = (0_u64, true);
+        // The program may have acted on a letter whose packet does not count as handled yet.
+        let is_early = acknowledgements_too && engine.in_pass;
         self.peers.retain_mut(|(rank, end)| {
             let (peer, _) = engine.peer(*rank);
-            if end.is_none() && !peer.lanes.iter().any(|lane| lane.is_behind(self.posts)) {
+            if end.is_none()
+                && !is_early
+                && !peer.lanes.iter().any(|lane| lane.is_behind(self.posts))
+            {
                 *end = Some(peer.link.end(acknowledgements_too));
             }
             let link = &mut peer.link;

@@ -65,7 +65,7 @@ paths! {
 }
 
 fn requests_arrive_whatever_the_ranks_do(site: &Site) {
-    for case in ["unattended", "overtake", "term", "exit"] {
+    for case in ["unattended", "overtake", "purged", "term", "exit"] {
         assert_eq!(job(site, 2, "flow", &[]).arg(case).succeeds().stderr, "", "{case}");
     }
 }

@@ -55,7 +55,8 @@ impl Engine {
         arrived: bool,
         targets: Targets<'_>,
     ) -> bool {
-        let purged = self.port.queues[queue].purged;
+        // Purged requests still travel, and must not land after a collective with their target.
+        let purged = if targets.is_some() { 0 } else { self.port.queues[queue].purged };
         let (mut reached, mut index) = (true, 0);
         while let Some(&rank) = self.port.queues[queue].active.get(index) {
             let (peer, port) = self.peer(rank);

@@ -227,7 +227,8 @@ impl Fabric {
         self.is_busy(1 << queue).then(|| self.shared.engine.lock()?.take_failure(queue))?
     }
 
-    /// Forgets the queue's outstanding requests: no later mark waits for them or reports them.
+    /// Forgets the queue's outstanding requests: none is reported, and only a collective with its
+    /// target waits for one.
     pub fn purge(&self, queue: usize) {
         if let Some(mut engine) = self.shared.engine.lock() {
             engine.purge(queue);

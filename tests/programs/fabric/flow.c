@@ -76,6 +76,19 @@ static void overtake(void) {
     OK(gaspi_wait(1, GASPI_BLOCK));
 }
 
+/* A barrier's own messages overtake the writes of a deleted queue, unless it waits for them. */
+static void purged(void) {
+    enum { SIZE = 32 * MiB };
+    unsigned char *memory = create(0, SIZE);
+    if (me == 0) {
+        memory[SIZE - 1] = 1;
+        OK(gaspi_write(0, 0, 1, 0, 0, SIZE, 1, GASPI_BLOCK));
+        OK(gaspi_queue_delete(1));
+    }
+    barrier();
+    REQUIRE(memory[SIZE - 1] == 1, "the barrier came before the write");
+}
+
 /* Rank 1 deletes and unmaps a segment while rank 0 writes to it and reads from it. */
 static void withdrawn(void) {
     enum { STEADY, DOOMED, STARTED = 0, DELETED, CHECK, SIZE = 4 * LARGE };
@@ -143,6 +156,7 @@ int main(int count, char **arguments) {
     if (!strcmp(arguments[1], "unattended")) unattended();
     else if (!strcmp(arguments[1], "stopped")) stopped();
     else if (!strcmp(arguments[1], "overtake")) overtake();
+    else if (!strcmp(arguments[1], "purged")) purged();
     else if (!strcmp(arguments[1], "withdrawn")) withdrawn();
     else if (!strcmp(arguments[1], "term")) ending(true);
     else if (!strcmp(arguments[1], "exit")) ending(false);

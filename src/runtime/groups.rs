@@ -186,7 +186,6 @@ impl Runtime {
     /// Deletes a group here. Other members still finish what this rank has contributed to.
     pub fn group_delete(&self, id: u8) -> Result<()> {
         ensure!(id != GROUP_ALL, Group, "the group of all ranks cannot be deleted");
-        self.group_ranks(id)?;
         self.dissolve(id);
         lock(&self.groups.definitions).remove(&id).map(drop).ok_or_else(|| no_such_group(id))
     }

@@ -43,13 +43,16 @@ impl Look {
     }
 }
 
-/// The first spins of a wait, for callers that can do without the rest most of the time.
+/// The spins before a look at the clock. Most waits need only their first.
 pub(super) struct Pause(u32);
 
 impl Pause {
+    const NONE: Self = Self(0);
+    const FULL: Self = Self(SPINS);
+
     #[inline(always)]
     pub fn new(runtime: &Runtime, timeout: Timeout) -> Self {
-        Self(if runtime.crowded || timeout == Timeout::TEST { 0 } else { SPINS })
+        if runtime.crowded || timeout == Timeout::TEST { Self::NONE } else { Self::FULL }
     }
 
     /// False once they are used up.
@@ -119,17 +122,14 @@ impl Runtime {
             posting: None,
         };
         let mut look = Look::default();
-        let patient = fabric.is_none() && !self.crowded && deadline.timeout() != Timeout::TEST;
-        let mut spins = if patient { SPINS } else { 0 };
+        let mut pause =
+            if fabric.is_some() { Pause::NONE } else { Pause::new(self, deadline.timeout()) };
         loop {
             if let Some(value) = probe(&mut look)? {
                 return Ok(value);
             }
-            if spins > 0 {
-                spins -= 1;
-                std::hint::spin_loop();
-            } else {
-                spins = waiter.pause(&mut look)?;
+            if !pause.spin() {
+                pause = waiter.pause(&mut look)?;
             }
         }
     }
@@ -148,9 +148,9 @@ impl Runtime {
 }
 
 impl Waiter<'_> {
-    /// Passes the time until the next probe, and gives the number of spins that follow it.
+    /// Passes the time until the next probe, and gives the spins that follow it.
     #[inline(never)]
-    fn pause(&mut self, look: &mut Look) -> Result<u32> {
+    fn pause(&mut self, look: &mut Look) -> Result<Pause> {
         let runtime = self.runtime;
         if runtime.closed.load(Relaxed) {
             return Err(error!(NotInitialized, "another thread ended the job during the call"));
@@ -170,10 +170,10 @@ impl Waiter<'_> {
             Phase::Armed(armed) => self.sleep(armed),
             Phase::Awake => return Ok(self.stay_awake(look)),
         }
-        Ok(0)
+        Ok(Pause::NONE)
     }
 
-    fn stay_awake(&mut self, look: &mut Look) -> u32 {
+    fn stay_awake(&mut self, look: &mut Look) -> Pause {
         let (runtime, elapsed) = (self.runtime, self.deadline.elapsed());
         let idle = elapsed - *self.began.get_or_insert(elapsed);
         let is_tired = idle >= if runtime.crowded { CROWDED_YIELD_TIME } else { YIELD_TIME };
@@ -191,9 +191,9 @@ impl Waiter<'_> {
         } else if runtime.crowded || idle >= SPIN_TIME {
             std::thread::yield_now();
         } else if self.fabric.is_none() && !look.thorough {
-            return SPINS;
+            return Pause::FULL;
         }
-        0
+        Pause::NONE
     }
 
     fn poll(&self) -> bool {

@@ -41,19 +41,17 @@ impl Turn<'_> {
         describe: impl Fn() -> String,
         mut step: impl FnMut(&mut Lane) -> Result<bool>,
     ) -> Result<()> {
+        let mut wait = Wait::new(self, deadline);
         let (runtime, group, lane) = (self.runtime, self.group, self.lane());
-        let mut obstacle = None;
         let outcome = runtime.wait_for(runtime.bell(Topic::Collective), deadline, |look| {
             let absence = look.thorough.then(|| lane.absent_member(runtime));
             if step(lane)? {
                 return Ok(Some(true));
             }
             look.describe(|| format!("group {group}, {}", describe()));
-            absence.map_or(Ok(None), |absence| {
-                judge(runtime, group, absence, deadline, None, &mut obstacle)
-            })
+            absence.map_or(Ok(None), |absence| wait.judge(absence))
         });
-        outcome.map(drop).map_err(|error| explain(error, obstacle))
+        outcome.map(drop).map_err(|error| explain(error, wait.obstacle))
     }
 
     /// Waits for the pending round, and gives its result.
@@ -72,7 +70,7 @@ impl Turn<'_> {
         Ok(self.lane().sum.bytes())
     }
 
-    /// False if `withdrawn` says so before the round is complete.
+    /// For a commit. False if `withdrawn` says so before the round is complete.
     pub fn complete_unless(
         &mut self,
         deadline: &Deadline,
@@ -88,44 +86,16 @@ impl Turn<'_> {
         deadline: &Deadline,
         withdrawn: Option<&dyn Fn() -> bool>,
     ) -> Result<bool> {
-        let (runtime, group) = (self.runtime, self.group);
+        let mut wait = Wait { withdrawn, ..Wait::new(self, deadline) };
         let lane = self.lane();
-        let call = lane.call.expect("a round has begun");
-        let mut obstacle = None;
-        let outcome = if lane.team.spans_nodes() {
-            wait_between_nodes(runtime, group, lane, callback, deadline, withdrawn, &mut obstacle)
-        } else {
-            let bell = lane.desk.bell(&runtime.node);
-            let met = runtime.wait_driving(None, bell, deadline, |look| {
-                if lane.has_gathered() {
-                    return Ok(Some(true));
-                }
-                if !look.thorough {
-                    return Ok(None);
-                }
-                look.describe(|| format!("{} on group {group}: {}", call.name, lane.describe()));
-                let absence = lane.absent_neighbour(runtime, withdrawn.is_none());
-                judge(runtime, group, absence, deadline, withdrawn, &mut obstacle)
-            });
-            if met == Ok(true) {
-                bell.ring();
-            }
-            match met {
-                Ok(true) => lane
-                    .add_up_node(call.rule, callback)
-                    .map_or_else(|error| Err(Stop::Combining(error)), |()| Ok(true)),
-                other => other.map_err(Stop::Waiting),
-            }
+        let outcome = match lane.team.spans_nodes() {
+            true => wait.between_nodes(lane, callback),
+            false => wait.on_node(lane, callback),
         };
-        match outcome {
-            Ok(met) => {
-                if met {
-                    lane.finish();
-                }
-                Ok(met)
-            }
-            Err(stop) => Err(self.give_up(stop, obstacle)),
+        if let Ok(true) = outcome {
+            lane.finish();
         }
+        outcome.map_err(|stop| self.give_up(stop, wait.obstacle))
     }
 
     #[cold]
@@ -165,72 +135,113 @@ enum Stop {
     Combining(Error),
 }
 
-/// Decides whether a wait goes on. A call with a timeout waits it out even if it cannot succeed.
-#[cold]
-fn judge(
-    runtime: &Runtime,
+/// One call's wait on a group.
+struct Wait<'a> {
+    runtime: &'a Runtime,
     group: u8,
-    absence: Option<Error>,
-    deadline: &Deadline,
-    withdrawn: Option<&dyn Fn() -> bool>,
-    obstacle: &mut Option<Error>,
-) -> Result<Option<bool>> {
-    if runtime.groups.lanes[usize::from(group)].closing.load(Relaxed) != 0 {
-        return Err(error!(Group, "another thread deleted group {group} during the call"));
-    }
-    if withdrawn.is_some_and(|withdrawn| withdrawn()) {
-        return Ok(Some(false));
-    }
-    match absence {
-        Some(error) if deadline.timeout() == Timeout::BLOCK => return Err(error),
-        absence => *obstacle = absence,
-    }
-    Ok(None)
+    deadline: &'a Deadline,
+    /// Only for a commit: whether a member has given it up.
+    withdrawn: Option<&'a dyn Fn() -> bool>,
+    /// What a timeout will name.
+    obstacle: Option<Error>,
 }
 
-#[inline(never)]
-fn wait_between_nodes(
-    runtime: &Runtime,
-    group: u8,
-    lane: &mut Lane,
-    mut callback: Option<&mut Callback<'_>>,
-    deadline: &Deadline,
-    withdrawn: Option<&dyn Fn() -> bool>,
-    obstacle: &mut Option<Error>,
-) -> Result<bool, Stop> {
-    let Call { name, rule, .. } = lane.call.expect("a round has begun");
-    loop {
-        // Each stage has its own bell, so a change of bell starts a new wait.
-        let bell = lane.bell(runtime);
-        let event = runtime.wait_for(bell, deadline, |look| {
-            let mut step = || -> Result<_> {
-                if !lane.advance(runtime, rule, callback.as_deref_mut())? && look.thorough {
-                    return lane.recover(
-                        runtime,
-                        rule,
-                        callback.as_deref_mut(),
-                        withdrawn.is_none(),
-                    );
-                }
-                Ok(None)
-            };
-            let absence = match step() {
-                Ok(absence) => absence,
-                Err(error) => return Ok(Some(Some(Err(Stop::Combining(error))))),
-            };
-            if let Stage::Done = lane.stage {
-                return Ok(Some(Some(Ok(true))));
+/// What ends one sleep on one bell.
+enum Event {
+    Ended(Result<bool, Stop>),
+    /// The round has reached a stage with another bell.
+    MovedOn,
+}
+
+impl<'a> Wait<'a> {
+    fn new<'b: 'a>(turn: &Turn<'b>, deadline: &'a Deadline) -> Self {
+        let (runtime, group) = (turn.runtime, turn.group);
+        Self { runtime, group, deadline, withdrawn: None, obstacle: None }
+    }
+
+    /// A member that deletes the group during a commit has only withdrawn, and may come again.
+    fn minds_deletion(&self) -> bool {
+        self.withdrawn.is_none()
+    }
+
+    /// Decides whether to go on. A call with a timeout waits it out even if it cannot succeed.
+    #[cold]
+    fn judge(&mut self, absence: Option<Error>) -> Result<Option<bool>> {
+        let group = self.group;
+        if self.runtime.groups.lanes[usize::from(group)].closing.load(Relaxed) != 0 {
+            return Err(error!(Group, "another thread deleted group {group} during the call"));
+        }
+        if self.withdrawn.is_some_and(|withdrawn| withdrawn()) {
+            return Ok(Some(false));
+        }
+        match absence {
+            Some(error) if self.deadline.timeout() == Timeout::BLOCK => return Err(error),
+            absence => self.obstacle = absence,
+        }
+        Ok(None)
+    }
+
+    fn on_node(
+        &mut self,
+        lane: &mut Lane,
+        callback: Option<&mut Callback<'_>>,
+    ) -> Result<bool, Stop> {
+        let (runtime, group) = (self.runtime, self.group);
+        let Call { name, rule, .. } = lane.call.expect("a round has begun");
+        let bell = lane.desk.bell(&runtime.node);
+        let met = runtime.wait_driving(None, bell, self.deadline, |look| {
+            if lane.has_gathered() {
+                return Ok(Some(true));
             }
-            if look.thorough {
-                look.describe(|| format!("{name} on group {group}: {}", lane.describe()));
-                if let Some(met) = judge(runtime, group, absence, deadline, withdrawn, obstacle)? {
-                    return Ok(Some(Some(Ok(met))));
-                }
+            if !look.thorough {
+                return Ok(None);
             }
-            Ok((!std::ptr::eq(bell, lane.bell(runtime))).then_some(None))
+            look.describe(|| format!("{name} on group {group}: {}", lane.describe()));
+            self.judge(lane.absent_neighbour(runtime, self.minds_deletion()))
         });
-        if let Some(outcome) = event.map_err(Stop::Waiting)? {
-            return outcome;
+        let met = met.map_err(Stop::Waiting)?;
+        if met {
+            bell.ring();
+            lane.add_up_node(rule, callback).map_err(Stop::Combining)?;
+        }
+        Ok(met)
+    }
+
+    #[inline(never)]
+    fn between_nodes(
+        &mut self,
+        lane: &mut Lane,
+        mut callback: Option<&mut Callback<'_>>,
+    ) -> Result<bool, Stop> {
+        let (runtime, group) = (self.runtime, self.group);
+        let Call { name, rule, .. } = lane.call.expect("a round has begun");
+        loop {
+            let bell = lane.bell(runtime);
+            let event = runtime.wait_for(bell, self.deadline, |look| {
+                let absence = match lane.advance(runtime, rule, callback.as_deref_mut()) {
+                    Ok(false) if look.thorough => {
+                        lane.recover(runtime, rule, callback.as_deref_mut(), self.minds_deletion())
+                    }
+                    other => other.map(|_| None),
+                };
+                let absence = match absence {
+                    Ok(absence) => absence,
+                    Err(error) => return Ok(Some(Event::Ended(Err(Stop::Combining(error))))),
+                };
+                if let Stage::Done = lane.stage {
+                    return Ok(Some(Event::Ended(Ok(true))));
+                }
+                if look.thorough {
+                    look.describe(|| format!("{name} on group {group}: {}", lane.describe()));
+                    if let Some(met) = self.judge(absence)? {
+                        return Ok(Some(Event::Ended(Ok(met))));
+                    }
+                }
+                Ok((!std::ptr::eq(bell, lane.bell(runtime))).then_some(Event::MovedOn))
+            });
+            if let Event::Ended(outcome) = event.map_err(Stop::Waiting)? {
+                return outcome;
+            }
         }
     }
 }

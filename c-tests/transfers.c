@@ -108,6 +108,52 @@ CASE(read_list_notify, 1, 0) {
     move_a_list(true, true);
 }
 
+static gaspi_return_t post_list(bool reading, struct list *list) {
+    return reading ? gaspi_read_list_notify(LIST((*list), next), 1, 5, 0, TEST)
+                   : gaspi_write_list_notify(LIST((*list), next), 1, 5, 1, 0, TEST);
+}
+
+/* Pieces of one size, or of two in turn, from segment 0 to the very end of segment 1. */
+CASE(lists_between_two_segments, 1, 0) {
+    enum { STRIDE = 128, PIECES = 37, BYTES = PIECES * STRIDE };
+    static const int lengths[][2] = {{1, 1}, {4, 4}, {8, 8}, {16, 16}, {24, 24}, {99, 99}, {8, 4}};
+    char *source = create(0, BYTES), *target = create(1, BYTES);
+    for (size_t run = 0; run < 2 * COUNT(lengths); run++) {
+        bool reading = run % 2;
+        struct list list = {0};
+        memset(target, 0, BYTES);
+        for (int i = 0; i < PIECES; i++) {
+            gaspi_size_t size = lengths[run / 2][i % 2], from = i * STRIDE + 1;
+            gaspi_offset_t to = BYTES - i * STRIDE - size;
+            fill(source + from, size, i + me);
+            append(&list, reading, reading ? to : from, !reading, reading ? from : to, size);
+        }
+        meet();
+        OK(post_list(reading, &list));
+        EQUAL(take(1, 5), 1);
+        for (int i = 0; i < PIECES; i++) {
+            char *stretch = target + BYTES - (i + 1) * STRIDE;
+            HOLDS(stretch + STRIDE - list.size[i], list.size[i], i + (reading ? next : previous));
+            ALL_ARE(0, stretch, STRIDE - list.size[i]);
+        }
+        settle();
+
+        /* One bad piece anywhere refuses them all. */
+        memset(target, 0, BYTES);
+        meet();
+        for (int i = 0; i < 4 * PIECES; i++) {
+            struct list bad = list;
+            gaspi_offset_t *offsets = i % 2 ? bad.local_offset : bad.remote_offset;
+            offsets[i / 4] = i % 4 < 2 ? BYTES - bad.size[i / 4] + 1 : -bad.size[i / 4];
+            FAILS(post_list(reading, &bad));
+        }
+        EQUAL(slots_taken(0), 0);
+        settle();
+        ALL_ARE(0, target, BYTES);
+        meet();
+    }
+}
+
 CASE(read_notifications_are_set_at_the_reader, 2, 0) {
     gaspi_notification_id_t found;
     struct list list = {0};

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{Job, Number, Operation, Remote, Segment, Span, time_left};
 use crate::config::QUEUE_MAX;
-use crate::runtime::{self, Accumulate, Runtime, fast};
+use crate::runtime::{self, Runtime, fast};
 use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
@@ -122,8 +122,7 @@ impl<'job> Queue<'job> {
 
     #[inline]
     fn combine<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>, how: Combine) -> Result<()> {
-        let (transfer, Combine { operation, datatype, scale }) = (from.paired_with(to)?, how);
-        let how = Accumulate { operation, datatype, scale };
+        let transfer = from.paired_with(to)?;
         runtime::with(|runtime| runtime.accumulate(to.rank, &transfer, how, self.id))
     }
 

@@ -3,9 +3,13 @@
 //! These make no system call, take no shared lock and allocate nothing. When one gives false or
 //! `None`, the caller goes on to the [`Runtime`] method of the same name, which handles the rest.
 
+mod lists;
+
+pub use lists::list;
+
 use super::lifecycle::CURRENT;
 use super::waiting::Pause;
-use super::{Accumulate, Notification, Runtime, Transfer};
+use super::{Notification, Runtime, Transfer};
 use crate::sync::epoch::QuickPin;
 use crate::transport::combine::Combine;
 use crate::transport::request::{Data, Direction, Failure, Update};
@@ -170,91 +174,23 @@ pub fn notify(rank: Rank, notification: Notification, queue: u8) -> bool {
     .is_some()
 }
 
-/// For a list whose elements all use the same two segments, as most do.
 #[inline(always)]
-pub fn write_list(
-    rank: Rank,
-    list: impl ExactSizeIterator<Item = Transfer> + Clone,
-    notification: Option<Notification>,
-    queue: u8,
-) -> bool {
+pub fn accumulate(rank: Rank, transfer: &Transfer, how: Combine, queue: u8) -> bool {
     attempt(
         #[inline(always)]
         |quick| {
-            (list.len() <= quick.runtime.config.rw_list_elem_max as usize).then_some(())?;
-            let first = list.clone().next()?;
-            let (own, target) = quick.ends(rank, &first)?;
-            // One pass with no branch: a flaw is a set top bit, from a huge or a negative number.
-            let limit = quick.runtime.config.transfer_size_max;
-            let flaws = list.clone().fold(0, |flaws, transfer| {
-                let Transfer { local_offset, remote_offset, size, .. } = transfer;
-                let others = (transfer.local_segment ^ first.local_segment)
-                    | (transfer.remote_segment ^ first.remote_segment);
-                let spare = |near: &Near<'_>, offset: u64| {
-                    let rest = near.size().wrapping_sub(offset);
-                    offset | rest | rest.wrapping_sub(size)
-                };
-                flaws
-                    | u64::from(others).wrapping_neg()
-                    | size.wrapping_sub(1)
-                    | limit.wrapping_sub(size)
-                    | spare(own, local_offset)
-                    | spare(target, remote_offset)
-            });
-            (flaws >> 63 == 0).then_some(())?;
-            let notified = match notification {
-                Some(Notification { segment, id, value }) => {
-                    let target = quick.target(segment, rank)?;
-                    accepts(target, id, value).map(|()| Some((target, id, value)))?
-                }
-                None => None,
-            };
-            quick.reserve(queue, list.len() as u32 + u32::from(notified.is_some()))?;
-            // The list is the caller's memory and may have changed, so the ranges are taken afresh.
-            let (from, to) = (*own, *target);
-            for Transfer { local_offset, remote_offset, size, .. } in list {
-                if let (Some(local), Some(remote)) =
-                    (from.bytes(local_offset, size), to.bytes(remote_offset, size))
-                {
-                    local.write_piece(remote);
-                }
-            }
-            if let Some((target, id, value)) = notified {
-                target.cells.set(id, value);
-            }
-            Some(())
-        },
-    )
-    .is_some()
-}
-
-#[inline(always)]
-pub fn accumulate(rank: Rank, transfer: &Transfer, how: Accumulate, queue: u8) -> bool {
-    attempt(
-        #[inline(always)]
-        |quick| {
-            let (Quick { runtime, pin }, Accumulate { operation, datatype, scale }) = (quick, how);
-            let Transfer { local_offset, remote_offset, size, .. } = *transfer;
-            let (own, target) = quick.ends(rank, transfer)?;
-            let (local, remote) = quick.bytes(own, target, transfer)?;
+            let (Quick { runtime, pin }, Transfer { remote_offset, size, .. }) = (quick, *transfer);
             let view = runtime.views.get(pin, transfer.remote_segment, rank)?;
-            let aligned = (local_offset | remote_offset | size) & (datatype.size() as u64 - 1) == 0;
-            let same =
-                std::ptr::eq(view.near_or_nothing(), target) && view.descriptor.data != Data::User;
-            (aligned && same).then_some(())?;
+            let (own, target) = (quick.own(transfer.local_segment)?, view.near_or_nothing());
+            let (local, remote) = quick.bytes(own, target, transfer)?;
+            let is_shared = target.is_served() && view.descriptor.data != Data::User;
+            (is_shared && transfer.is_aligned_for(how.datatype)).then_some(())?;
             let stripes = &runtime.node.members()[runtime.map.member(rank)?].stripes;
             let stripe =
                 stripes.try_lock(&runtime.node, view.descriptor.address + remote_offset, size)?;
             quick.reserve(queue, 1)?;
             // SAFETY: both ranges were checked against views that the pin keeps.
-            unsafe {
-                Combine { operation, datatype, scale }.run(
-                    remote.start(),
-                    remote.start(),
-                    local.start(),
-                    size as usize,
-                )
-            };
+            unsafe { how.run(remote.start(), remote.start(), local.start(), size as usize) };
             drop(stripe);
             Some(())
         },

@@ -10,7 +10,7 @@ use super::{Notification, Runtime};
 use crate::error::{ensure, error};
 use crate::sync::epoch::Pin;
 use crate::sync::lock;
-use crate::transport::combine::{Combine, Datatype, Operation};
+use crate::transport::combine::{Combine, Datatype};
 use crate::transport::fabric::Ticket;
 use crate::transport::request::{Direction, Failure};
 use crate::transport::shm::node::Topic;
@@ -26,13 +26,12 @@ pub struct Transfer {
     pub size: u64,
 }
 
-/// How an accumulate sets each remote element to `operation(remote, scale × local)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Accumulate {
-    pub operation: Operation,
-    pub datatype: Datatype,
-    /// The bits of one element, in the low bytes. `None` is 1.
-    pub scale: Option<u64>,
+impl Transfer {
+    /// Whether both ranges are made of whole elements.
+    #[inline(always)]
+    pub(super) fn is_aligned_for(&self, datatype: Datatype) -> bool {
+        (self.local_offset | self.remote_offset | self.size) & (datatype.size() as u64 - 1) == 0
+    }
 }
 
 /// What all elements of one post share. A read sets its notification here, a write at the target.
@@ -67,13 +66,8 @@ impl Post {
     }
 
     #[inline]
-    fn accumulating(
-        rank: Rank,
-        Accumulate { operation, datatype, scale }: Accumulate,
-        queue: u8,
-    ) -> Self {
-        let mode = Mode::Accumulate(Combine { operation, datatype, scale });
-        Self { mode, ..Self::plain(Direction::Write, rank, None, queue) }
+    fn accumulating(rank: Rank, how: Combine, queue: u8) -> Self {
+        Self { mode: Mode::Accumulate(how), ..Self::plain(Direction::Write, rank, None, queue) }
     }
 }
 
@@ -89,13 +83,12 @@ fn check_value(notification: Option<Notification>) -> Result<()> {
 #[inline]
 fn check_alignment(mode: Mode, transfer: &Transfer) -> Result<()> {
     let Mode::Accumulate(Combine { datatype, .. }) = mode else { return Ok(()) };
-    let (Transfer { local_offset, remote_offset, size, .. }, element) =
-        (*transfer, datatype.size() as u64);
-    let aligned = (local_offset | remote_offset | size) & (element - 1) == 0;
+    let Transfer { local_offset, remote_offset, size, .. } = *transfer;
     ensure!(
-        aligned,
+        transfer.is_aligned_for(datatype),
         Unaligned,
-        "offsets {local_offset} and {remote_offset} and size {size} are not all multiples of {element}"
+        "offsets {local_offset} and {remote_offset} and size {size} are not all multiples of {}",
+        datatype.size()
     );
     Ok(())
 }
@@ -142,7 +135,7 @@ impl Runtime {
         &self,
         rank: Rank,
         transfer: &Transfer,
-        how: Accumulate,
+        how: Combine,
         queue: u8,
     ) -> Result<()> {
         self.post_one(Post::accumulating(rank, how, queue), transfer)
@@ -153,7 +146,7 @@ impl Runtime {
         &self,
         rank: Rank,
         list: impl ExactSizeIterator<Item = Transfer> + Clone,
-        how: Accumulate,
+        how: Combine,
         queue: u8,
     ) -> Result<()> {
         self.post_list(Post::accumulating(rank, how, queue), list)

@@ -31,26 +31,29 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
 /// As for [`copy`].
 #[inline(always)]
 pub unsafe fn copy_piece(from: *const u8, to: *mut u8, length: usize) {
-    /// Copies one to two times `N` bytes, and stores only once if that is enough.
+    /// Copies one to two times the size of `T`, and stores only once if that is enough.
     #[inline(always)]
-    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
+    unsafe fn ends<T>(from: *const u8, to: *mut u8, length: usize) {
         // As in `copy`.
         fence(Release);
+        let last = length - size_of::<T>();
         // SAFETY: both blocks lie in the ranges, and both are loaded before either is stored.
         unsafe {
-            let [head, tail] = [0, length - N].map(|at| from.add(at).cast::<[u8; N]>().read());
-            to.cast::<[u8; N]>().write(head);
-            if length > N {
-                to.add(length - N).cast::<[u8; N]>().write(tail);
+            let head = from.cast::<T>().read_unaligned();
+            let tail = from.add(last).cast::<T>().read_unaligned();
+            to.cast::<T>().write_unaligned(head);
+            if last > 0 {
+                to.add(last).cast::<T>().write_unaligned(tail);
             }
         }
     }
     // SAFETY: the caller vouches for both ranges.
     unsafe {
         match length {
-            16..32 => ends::<16>(from, to, length),
-            8..16 => ends::<8>(from, to, length),
-            32..=64 => ends::<32>(from, to, length),
+            16..32 => ends::<u128>(from, to, length),
+            8..16 => ends::<u64>(from, to, length),
+            4 => ends::<u32>(from, to, length),
+            32..=64 => ends::<(u128, u128)>(from, to, length),
             _ => copy(from, to, length),
         }
     }

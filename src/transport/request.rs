@@ -54,6 +54,16 @@ pub enum Direction {
     Read,
 }
 
+impl Direction {
+    #[inline(always)]
+    pub fn source_and_target<T>(self, local: T, remote: T) -> (T, T) {
+        match self {
+            Self::Write => (local, remote),
+            Self::Read => (remote, local),
+        }
+    }
+}
+
 wire_enum! {
     /// An atomic operation on a word.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

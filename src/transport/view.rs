@@ -1,5 +1,6 @@
 //! What this rank knows of one segment of one rank, and the way to its bytes.
 
+use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, LazyLock};
@@ -44,7 +45,7 @@ unsafe impl Sync for Near<'_> {}
 pub struct Bytes<'a> {
     start: *mut u8,
     length: usize,
-    _view: &'a Near<'a>,
+    _view: PhantomData<&'a Near<'a>>,
 }
 
 impl Near<'_> {
@@ -56,11 +57,20 @@ impl Near<'_> {
 
     #[inline(always)]
     pub fn bytes(&self, offset: u64, length: u64) -> Option<Bytes<'_>> {
-        (offset.checked_add(length)? < self.bound).then(|| Bytes {
-            start: self.data.wrapping_add(offset as usize),
-            length: length as usize,
-            _view: self,
-        })
+        (offset.checked_add(length)? < self.bound).then(|| self.checked_bytes(offset, length))
+    }
+
+    /// As `bytes` for any offset and one length, with one comparison each.
+    #[inline(always)]
+    pub fn pieces<'a>(&'a self, length: u64) -> impl Fn(u64) -> Option<Bytes<'a>> {
+        let offsets = self.bound.saturating_sub(length);
+        move |offset| (offset < offsets).then(|| self.checked_bytes(offset, length))
+    }
+
+    #[inline(always)]
+    fn checked_bytes(&self, offset: u64, length: u64) -> Bytes<'_> {
+        let start = self.data.wrapping_add(offset as usize);
+        Bytes { start, length: length as usize, _view: PhantomData }
     }
 
     /// The bytes that are mapped, or all ones if none are.
@@ -92,20 +102,18 @@ impl Bytes<'_> {
         self.start
     }
 
-    /// As a write by `transfer`, for loops over many small pieces.
+    /// As `transfer`, for loops over many small pieces.
     #[inline(always)]
-    pub fn write_piece(self, remote: Bytes<'_>) {
+    pub fn transfer_piece(self, direction: Direction, remote: Bytes<'_>) {
+        let (from, to) = direction.source_and_target(self.start, remote.start);
         // SAFETY: both ranges were checked against views that are still borrowed.
-        unsafe { copy_piece(self.start, remote.start, self.length.min(remote.length)) }
+        unsafe { copy_piece(from, to, self.length.min(remote.length)) }
     }
 
     /// Copies as much as both hold, between this local range and `remote`.
     #[inline(always)]
     pub fn transfer(self, direction: Direction, remote: Bytes<'_>) {
-        let (from, to) = match direction {
-            Direction::Write => (self.start, remote.start),
-            Direction::Read => (remote.start, self.start),
-        };
+        let (from, to) = direction.source_and_target(self.start, remote.start);
         // SAFETY: both ranges were checked against views that are still borrowed.
         unsafe { copy(from, to, self.length.min(remote.length)) }
     }

@@ -9,11 +9,12 @@ use crate::harness::{Prefix, Program, Run, Scratch, tools};
 
 /// Instructions per call on 8 bytes to another rank of the node, with the passing of arguments.
 /// Each is about a quarter above its count, for other compilers. `--nocapture` shows the counts.
-const BUDGETS: [(&str, u64); 11] = [
+const BUDGETS: [(&str, u64); 12] = [
     ("write", 135),
     ("read", 140),
     ("write_notify", 175),
-    ("write_list of 255", 18_500),
+    ("write_list of 255", 7_500),
+    ("read_list of 255", 7_500),
     ("notify", 130),
     ("wait", 55),
     ("waitsome on 1", 140),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::api::memory::{Owned, SEGMENT_IDS};
 use crate::api::time_left;
-use crate::runtime::{self, Accumulate, Direction, Notification, Runtime, Transfer};
+use crate::runtime::{self, Direction, Notification, Runtime, Transfer};
 use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::combine::Combine;
@@ -178,8 +178,7 @@ impl Staging {
             self.segment.elements(0).write(transfer.local_offset as usize, piece)?;
             match how {
                 None => runtime.write(to.rank, &transfer, self.queue)?,
-                Some(Combine { operation, datatype, scale }) => {
-                    let how = Accumulate { operation, datatype, scale };
+                Some(how) => {
                     runtime.accumulate(to.rank, &transfer, how, self.queue)?;
                 }
             }

@@ -8,7 +8,7 @@ use crate::capi::prelude::*;
 use crate::capi::standard::collectives::reduction;
 use crate::capi::standard::lists::List;
 use crate::capi::standard::transfers::transfer;
-use crate::runtime::{Accumulate, Transfer};
+use crate::runtime::{Combine, Transfer};
 
 /// Posts an accumulate of count elements. Both offsets are multiples of the element size.
 ///
@@ -90,7 +90,7 @@ unsafe fn describe(
     operation: Code<gaspi_operation_t>,
     datatype: Code<gaspi_datatype_t>,
     scale: *const c_void,
-) -> Result<Accumulate> {
+) -> Result<Combine> {
     let (operation, datatype) = reduction(operation, datatype)?;
     // SAFETY: the caller vouches for an element of that size.
     let scale = (!scale.is_null()).then(|| unsafe {
@@ -99,12 +99,12 @@ unsafe fn describe(
             _ => scale.cast::<u64>().read_unaligned(),
         }
     });
-    Ok(Accumulate { operation, datatype, scale })
+    Ok(Combine { operation, datatype, scale })
 }
 
 /// A size that overflows stays too large, so the core refuses it.
 #[inline]
-fn in_bytes(elements: Transfer, how: Accumulate) -> Transfer {
+fn in_bytes(elements: Transfer, how: Combine) -> Transfer {
     Transfer { size: elements.size.saturating_mul(how.datatype.size() as u64), ..elements }
 }
 

@@ -2,7 +2,7 @@
 //! A list takes one slot for each element that is not empty, and one for its notification.
 
 use crate::capi::prelude::*;
-use crate::runtime::{Notification, Transfer};
+use crate::runtime::{Direction, Notification, Transfer};
 
 /// Posts num writes, all of them or none.
 ///
@@ -21,7 +21,7 @@ pub extern "C" fn pgaspi_write_list(
 ) -> gaspi_return_t {
     let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && list.write_quickly(rank, None, queue) {
+    if !observe::is_on() && list.post_quickly(Direction::Write, rank, None, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -49,10 +49,15 @@ pub extern "C" fn pgaspi_read_list(
 ) -> gaspi_return_t {
     let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
     let (rank, queue) = (rank.get(), queue.get());
-    call!(gaspi_read_list).observed(
-        |posted| list.event(Kind::ReadList, rank, queue, posted.is_some()),
-        |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, None, queue),
-    )
+    if !observe::is_on() && list.post_quickly(Direction::Read, rank, None, queue) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_read_list).observed(
+            |posted| list.event(Kind::ReadList, rank, queue, posted.is_some()),
+            |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, None, queue),
+        )
+    })
 }
 
 /// Posts num writes, then sets a notification in segment_id_notification of that rank, also for an
@@ -79,7 +84,7 @@ pub extern "C" fn pgaspi_write_list_notify(
     let (rank, queue) = (rank.get(), queue.get());
     let (segment, id) = (segment_id_notification.get(), notification_id.wide());
     let notification = Some(Notification { segment, id, value: notification_value });
-    if !observe::is_on() && list.write_quickly(rank, notification, queue) {
+    if !observe::is_on() && list.post_quickly(Direction::Write, rank, notification, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -118,12 +123,17 @@ pub extern "C" fn pgaspi_read_list_notify(
     let (rank, queue) = (rank.get(), queue.get());
     let (segment, id) = (segment_id_notification.get(), notification_id.wide());
     let notification = Some(Notification { segment, id, value: 1 });
-    call!(gaspi_read_list_notify).observed(
-        |posted| {
-            list.event(Kind::ReadList, rank, queue, posted.is_some()).detail("notification", id)
-        },
-        |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, notification, queue),
-    )
+    if !observe::is_on() && list.post_quickly(Direction::Read, rank, notification, queue) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_read_list_notify).observed(
+            |posted| {
+                list.event(Kind::ReadList, rank, queue, posted.is_some()).detail("notification", id)
+            },
+            |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, notification, queue),
+        )
+    })
 }
 
 /// The parameters that make up a list, as one C caller passed them.
@@ -155,8 +165,9 @@ impl List {
     }
 
     #[inline(always)]
-    fn write_quickly(
+    fn post_quickly(
         self,
+        direction: Direction,
         rank: gaspi_rank_t,
         notification: Option<Notification>,
         queue: gaspi_queue_id_t,
@@ -166,7 +177,7 @@ impl List {
         // SAFETY: no array is null, and the core checks the length before it reads any.
         !ids.iter().any(Array::is_null)
             && !words.iter().any(Array::is_null)
-            && fast::write_list(rank, unsafe { self.elements() }, notification, queue)
+            && fast::list(direction, rank, unsafe { self.elements() }, notification, queue)
     }
 
     /// # Safety

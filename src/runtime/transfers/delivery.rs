@@ -41,12 +41,7 @@ impl Runtime {
         let view = self.check_remote(&pin, (segment, rank), offset, size)?;
         let target = (rank, view.ok_or(Failure::Unserved(rank))?);
         // SAFETY: the caller vouches for `local`.
-        unsafe {
-            match how {
-                Some(how) => self.accumulate_mapped(how, local, (target, member), offset, size),
-                None => self.copy_mapped(direction, local, target, offset, size),
-            }
-        }??;
+        unsafe { self.move_mapped((direction, how), local, (target, member), offset, size) }??;
         Ok(true)
     }
 
@@ -96,13 +91,29 @@ impl Runtime {
             return Ok(Err(Failure::Unserved(post.rank)));
         };
         let (local, target) = (local.start(), (post.rank, view));
+        let how = if let Mode::Accumulate(how) = post.mode { Some(how) } else { None };
         // SAFETY: `local` is a checked range of that size, which the pin keeps mapped.
+        unsafe { self.move_mapped((post.direction, how), local, (target, member), offset, size) }
+    }
+
+    /// Accumulates with `how`, or else copies.
+    ///
+    /// # Safety
+    /// As for `copy_mapped`.
+    #[inline]
+    unsafe fn move_mapped(
+        &self,
+        (direction, how): (Direction, Option<Combine>),
+        local: *mut u8,
+        (target, member): ((Rank, &View), usize),
+        offset: u64,
+        size: u64,
+    ) -> Result<Result<(), Failure>> {
+        // SAFETY: the caller vouches for `local`.
         unsafe {
-            match post.mode {
-                Mode::Accumulate(how) => {
-                    self.accumulate_mapped(how, local, (target, member), offset, size)
-                }
-                _ => self.copy_mapped(post.direction, local, target, offset, size),
+            match how {
+                Some(how) => self.accumulate_mapped(how, local, (target, member), offset, size),
+                None => self.copy_mapped(direction, local, target, offset, size),
             }
         }
     }
@@ -127,8 +138,7 @@ impl Runtime {
             // SAFETY: the caller vouches for `local`.
             return unsafe { self.copy_foreign(direction, local, (rank, view), offset, size) };
         };
-        let (from, to) =
-            if direction == Direction::Write { (local, remote) } else { (remote, local) };
+        let (from, to) = direction.source_and_target(local, remote);
         // SAFETY: the caller vouches for `local`, and the view for `remote`.
         unsafe { copy(from, to, size as usize) };
         let served = direction == Direction::Write || near.outlived_read();

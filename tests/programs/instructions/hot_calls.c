@@ -49,6 +49,8 @@ static void count_calls(void) {
     COUNT("write_notify", NOTHING, gaspi_write_notify(0, 0, 1, 0, 64, 8, 0, 1, 0, GASPI_BLOCK));
     COUNT("write_list of 255", NOTHING,
           gaspi_write_list(PIECES, segments, offsets, 1, segments, offsets, sizes, 0, GASPI_BLOCK));
+    COUNT("read_list of 255", NOTHING,
+          gaspi_read_list(PIECES, segments, offsets, 1, segments, offsets, sizes, 0, GASPI_BLOCK));
     COUNT("notify", NOTHING, NOTIFY(1));
     COUNT("wait", WRITE, gaspi_wait(0, GASPI_BLOCK));
     COUNT("waitsome on 1", NOTIFY(0), gaspi_notify_waitsome(0, 65535, 1, &id, GASPI_BLOCK));

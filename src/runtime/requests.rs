@@ -14,6 +14,7 @@ use crate::timeout::Deadline;
 use crate::transport::fabric::Ticket;
 use crate::transport::request::{Accumulation, Descriptor, Failure, Update};
 use crate::transport::shm::node::Topic;
+use crate::transport::shm::stripes::IfLocked;
 use crate::wire::{Wire, wire_enum};
 use crate::{Rank, Result, Timeout};
 
@@ -132,7 +133,9 @@ impl Runtime {
         match request {
             Request::Update { update } => region.update(offset, update).map(|old| old.to_bytes()),
             Request::Store => region.store(offset, bytes).then(Vec::new),
-            Request::Accumulate { how } => region.accumulate(offset, bytes, &how).then(Vec::new),
+            Request::Accumulate { how } => {
+                region.accumulate(offset, bytes, &how, IfLocked::Wait).map(|_| Vec::new())
+            }
             Request::Load { length } => {
                 let mut bytes = vec![0; length.min(REQUEST_BYTES_MAX) as usize];
                 region.load(offset, &mut bytes).then_some(bytes)

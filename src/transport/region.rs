@@ -11,7 +11,7 @@ use super::request::{Accumulation, Data, Update};
 use super::shm::foreign;
 use super::shm::home::{Home, State};
 use super::shm::node::Node;
-use super::shm::stripes::Stripes;
+use super::shm::stripes::{IfLocked, Stripes};
 use super::snapshot::{settle, with_snapshot};
 use crate::Result;
 use crate::os::memory;
@@ -191,24 +191,26 @@ impl Region {
         self.access(offset, length, load).inspect(|()| settle(bytes)).is_some()
     }
 
-    /// Combines whole elements into the region. False as for `store`.
-    pub fn accumulate(&self, offset: u64, bytes: &[u8], how: &Accumulation) -> bool {
+    /// Combines whole elements into the region, and gives the number of bytes at the end that it
+    /// left out. `None` as for `store`.
+    pub fn accumulate(
+        &self,
+        offset: u64,
+        bytes: &[u8],
+        how: &Accumulation,
+        if_locked: IfLocked,
+    ) -> Option<usize> {
         // No peer maps the program's memory, so a stopped one must not be able to hold its locks.
         static PRIVATE: LazyLock<Stripes> = LazyLock::new(Stripes::default);
-        let Some(combine) = Combine::decode(*how) else { return false };
+        let combine = Combine::decode(*how)?;
         let stripes =
             if let Backing::User(_) = self.backing { &PRIVATE } else { &self.node.own().stripes };
         // SAFETY: `access` gives the address of that many bytes of live memory.
         let run = |target: *mut u8| unsafe {
-            stripes.accumulate(
-                &self.node,
-                combine,
-                (target, target.addr() as u64),
-                bytes.as_ptr(),
-                bytes.len(),
-            );
+            let (target, source) = ((target, target.addr() as u64), (bytes.as_ptr(), bytes.len()));
+            stripes.accumulate(&self.node, combine, target, source, if_locked)
         };
-        self.access(offset, bytes.len(), run).is_some()
+        self.access(offset, bytes.len(), run)
     }
 
     /// Lends a copy of a range, since a peer may be writing the range itself. `None` as for `store`.

@@ -13,6 +13,7 @@ use crate::runtime::{Notification, Runtime};
 use crate::sync::epoch::Pin;
 use crate::transport::request::{Data, Descriptor, Direction, Failure, Span, Step};
 use crate::transport::shm::foreign::{self, Copied};
+use crate::transport::shm::stripes::IfLocked;
 use crate::transport::snapshot::with_snapshot;
 use crate::transport::view::{Bytes, Route, View};
 use crate::transport::{combine::Combine, copy::copy, fabric::Ticket};
@@ -171,7 +172,9 @@ impl Runtime {
         let (stripes, target) =
             (&self.node.members()[member].stripes, (remote.start(), segment.address + offset));
         // SAFETY: the caller vouches for `local`, and the view for `remote`.
-        unsafe { stripes.accumulate(&self.node, how, target, local, size as usize) };
+        unsafe {
+            stripes.accumulate(&self.node, how, target, (local, size as usize), IfLocked::Wait)
+        };
         Ok(Ok(()))
     }
 

@@ -13,7 +13,7 @@ use super::packet::{PACKET_MAX, Record};
 use super::regions::Regions;
 use crate::transport::region::Region;
 use crate::transport::request::Accumulation;
-use crate::transport::shm::stripes;
+use crate::transport::shm::stripes::IfLocked;
 
 /// More than a peer that keeps to its window sends.
 const BYTES_MAX: usize = (WINDOW as usize + 2) * PACKET_MAX;
@@ -46,8 +46,7 @@ pub fn run(region: &Region, record: Record, payload: &[u8], done: usize) -> Resu
         Record::Accumulate { offset, operation, datatype, scale, .. } => {
             let how = Accumulation { operation, datatype, scale };
             let (offset, rest) = (offset + done as u64, &payload[done..]);
-            let left_out = stripes::without_waiting(|| _ = region.accumulate(offset, rest, &how));
-            if left_out > 0 {
+            if let Some(left_out @ 1..) = region.accumulate(offset, rest, &how, IfLocked::Stop) {
                 return Err(payload.len() - left_out);
             }
         }

@@ -3,7 +3,6 @@
 //! Each rank has a few, chosen by the target's address in that rank, so segments that overlap share
 //! them. A lock names its holder, and is free again once that rank has gone.
 
-use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -16,18 +15,11 @@ const STRIPES: usize = 16;
 const STRIPE_BYTES: u64 = 32 << 10;
 const SPINS: u32 = 200;
 
-thread_local! {
-    /// Inside [`without_waiting`], the bytes that have been left out.
-    static LEFT_OUT: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-/// Runs one accumulate, which stops at a lock that stays taken instead of waiting for it. Gives the
-/// number of bytes at its end that were left out.
-#[inline]
-pub fn without_waiting(accumulate: impl FnOnce()) -> usize {
-    LEFT_OUT.set(Some(0));
-    accumulate();
-    LEFT_OUT.take().unwrap_or(0)
+/// What an accumulate does at a lock that stays taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfLocked {
+    Wait,
+    Stop,
 }
 
 /// Each holds its holder's number on the node plus 1, or 0.
@@ -63,6 +55,7 @@ impl Stripes {
     }
 
     /// Combines `length` bytes of `source` into `target`, which its owner has at `address`.
+    /// Gives the number of bytes at the end that it left out.
     ///
     /// # Safety
     /// Both ranges must be mapped, the target writably.
@@ -72,9 +65,9 @@ impl Stripes {
         node: &Node,
         combine: Combine,
         (target, address): (*mut u8, u64),
-        source: *const u8,
-        length: usize,
-    ) {
+        (source, length): (*const u8, usize),
+        if_locked: IfLocked,
+    ) -> usize {
         let mut done = 0;
         while done < length {
             // An element belongs to the stripe of its first byte.
@@ -83,21 +76,20 @@ impl Stripes {
             let element = combine.datatype.size();
             let part = ((rest + element - 1) & !(element - 1)).min(length - done);
             let held = self.try_lock(node, at, 0);
-            let Some(_held) = held.or_else(|| contend(node, self.lock_of(at), length - done))
-            else {
-                return;
+            let Some(_held) = held.or_else(|| contend(node, self.lock_of(at), if_locked)) else {
+                break;
             };
             let out = target.wrapping_add(done);
             // SAFETY: the caller vouches for both ranges, and this part lies in them.
             unsafe { combine.run(out, out, source.add(done), part) };
             done += part;
         }
+        length - done
     }
 }
 
-/// `None` if this thread must not wait, and so leaves the `rest` out.
 #[cold]
-fn contend<'a>(node: &Node, lock: &'a AtomicU32, rest: usize) -> Option<Held<'a>> {
+fn contend<'a>(node: &Node, lock: &'a AtomicU32, if_locked: IfLocked) -> Option<Held<'a>> {
     let (me, mut attempts) = (node.me as u32 + 1, 0u32);
     loop {
         let holder = lock.load(Relaxed);
@@ -110,10 +102,7 @@ fn contend<'a>(node: &Node, lock: &'a AtomicU32, rest: usize) -> Option<Held<'a>
         attempts = attempts.saturating_add(1);
         match attempts {
             ..SPINS => std::hint::spin_loop(),
-            SPINS if LEFT_OUT.get().is_some() => {
-                LEFT_OUT.set(Some(rest));
-                return None;
-            }
+            SPINS if if_locked == IfLocked::Stop => return None,
             SPINS..10_000 => std::thread::yield_now(),
             // The holder is stopped.
             _ => std::thread::sleep(std::time::Duration::from_millis(1)),

@@ -84,7 +84,7 @@ impl Runtime {
         if !book.unfinished.contains(&creation) {
             if book.unfinished.iter().any(|other| other.id == id) {
                 // The program has given up on an earlier creation with this id.
-                self.remove_segment(&mut book, id)?;
+                self.withdraw_region(self.unlist_segment(&mut book, id)?);
             }
             // SAFETY: the caller vouches for the memory.
             unsafe { self.add_segment(&mut book, id, address, size) }?;
@@ -99,7 +99,7 @@ impl Runtime {
             Ok(()) => lock(&self.segments.0).unfinished.retain(|other| *other != creation),
             Err(error) if error.is_timeout() => {}
             // A call that fails leaves nothing behind.
-            Err(_) => _ = self.remove_segment(&mut lock(&self.segments.0), id),
+            Err(_) => _ = self.segment_delete(id),
         }
         epoch::collect();
         outcome
@@ -239,27 +239,34 @@ impl Runtime {
 
     /// Deletes a segment of this rank. Peers' later writes to it are dropped and their reads fail.
     pub fn segment_delete(&self, id: u8) -> Result<()> {
-        self.remove_segment(&mut lock(&self.segments.0), id)?;
+        let region = self.unlist_segment(&mut lock(&self.segments.0), id)?;
+        // This may wait for other nodes, so the book is free again by now.
+        self.withdraw_region(region);
         epoch::collect();
         Ok(())
     }
 
-    fn remove_segment(&self, book: &mut Book, id: u8) -> Result<()> {
+    fn unlist_segment(&self, book: &mut Book, id: u8) -> Result<Arc<Region>> {
         let region = Arc::clone(self.own_region(&Pin::new(), id)?);
         book.unfinished.retain(|creation| creation.id != id);
         book.exchanged.retain(|serial| *serial != region.serial());
         self.views.set_own(id, None);
+        Ok(region)
+    }
+
+    fn withdraw_region(&self, region: Arc<Region>) {
         if let Some(fabric) = self.fabric.get() {
             fabric.withdraw(&region);
         }
         region.withdraw();
-        Ok(())
     }
 
     pub(super) fn delete_all_segments(&self) {
         for id in self.segment_ids() {
             // Another thread may have deleted it meanwhile.
-            let _ = self.remove_segment(&mut Book::default(), id);
+            if let Ok(region) = self.unlist_segment(&mut Book::default(), id) {
+                self.withdraw_region(region);
+            }
         }
     }
 

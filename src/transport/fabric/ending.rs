@@ -48,7 +48,12 @@ impl Fabric {
             let start = Instant::now();
             self.wait_until(|engine| {
                 if start.elapsed() > timeout {
-                    engine.port.regions.evict(serial);
+                    for holder in engine.port.regions.evict(serial) {
+                        report::line(format_args!(
+                            "rank {holder} does not answer; a transfer that it has begun may still \
+                             reach the deleted segment's memory, so keep that allocated"
+                        ));
+                    }
                 }
                 !engine.port.regions.is_reachable(serial)
             });

@@ -94,9 +94,9 @@ impl Regions {
         self.0.contains_key(&serial)
     }
 
-    /// Closes a registration whose leases have not come back.
-    pub fn evict(&mut self, serial: u64) {
-        self.0.remove(&serial);
+    /// Closes a registration whose leases have not come back, and gives their holders.
+    pub fn evict(&mut self, serial: u64) -> Vec<Rank> {
+        self.0.remove(&serial).map_or(Vec::new(), |entry| entry.holders)
     }
 }
 

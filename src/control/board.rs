@@ -1,4 +1,5 @@
-//! A small shared file on which a rank's sleeping threads say what they wait for.
+//! A small shared file on which a rank's sleeping threads say what they wait for. Its last entry
+//! is for programs that poll: it holds a recent call that has timed out.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
@@ -14,6 +15,10 @@ use crate::wire::{Wire, wire_struct};
 const ENTRIES: usize = 64;
 const ENTRY_SIZE: usize = 256;
 const TEXT_MAX: usize = ENTRY_SIZE - 16;
+const TIMEOUT_ENTRY: usize = ENTRIES - 1;
+/// How often a rank renews that entry, and for how long it then counts.
+const TIMEOUT_RENEWAL: Duration = Duration::from_millis(250);
+const TIMEOUT_LIFE: Duration = Duration::from_secs(1);
 
 /// One waiting thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +38,30 @@ wire_struct! {
     }
 }
 
+impl Entry {
+    fn of_this_thread(waited: Duration, text: String) -> Self {
+        Self {
+            thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
+            since_nanoseconds: now().saturating_sub(waited).as_nanos() as u64,
+            text: shortened(text),
+        }
+    }
+}
+
+fn shortened(mut text: String) -> String {
+    while text.len() > TEXT_MAX {
+        text.pop();
+    }
+    text
+}
+
+/// In milliseconds. It costs a few nanoseconds.
+#[inline]
+fn coarse_now() -> u64 {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    (time.tv_sec * 1000 + time.tv_nsec / 1_000_000) as u64
+}
+
 fn now() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
@@ -45,12 +74,18 @@ pub fn read(board: BorrowedFd<'_>) -> Vec<Notice> {
 }
 
 fn notices(bytes: &[u8]) -> Vec<Notice> {
-    let entries = bytes.chunks(ENTRY_SIZE).filter_map(|mut bytes| Entry::take(&mut bytes));
-    let notice = |Entry { thread, since_nanoseconds, text }| {
+    let notice = |mut bytes: &[u8]| {
+        let Entry { thread, since_nanoseconds, text } = Entry::take(&mut bytes)?;
         let waited = now().saturating_sub(Duration::from_nanos(since_nanoseconds));
-        Notice { thread, waited, text }
+        (thread != 0).then_some(Notice { thread, waited, text })
     };
-    entries.filter(|entry| entry.thread != 0).map(notice).collect()
+    let mut entries = bytes.chunks(ENTRY_SIZE).map(notice);
+    let mut notices: Vec<_> = entries.by_ref().take(TIMEOUT_ENTRY).flatten().collect();
+    let timeout = entries.next().flatten().filter(|timeout| {
+        timeout.waited < TIMEOUT_LIFE && notices.iter().all(|it| it.thread != timeout.thread)
+    });
+    notices.extend(timeout.map(|timeout| Notice { waited: Duration::ZERO, ..timeout }));
+    notices
 }
 
 /// This rank's board.
@@ -58,12 +93,14 @@ pub struct Board {
     file: OwnedFd,
     /// A bit for each entry in use.
     taken: AtomicU64,
+    /// When to renew the entry for timeouts, by `coarse_now`. It orders nothing.
+    timeout_due: AtomicU64,
 }
 
 impl Board {
     pub fn new() -> Result<Self> {
         let file = sparse_file("gaspi-rs-board", (ENTRIES * ENTRY_SIZE) as u64)?;
-        Ok(Self { file, taken: AtomicU64::new(0) })
+        Ok(Self { file, taken: AtomicU64::new(1 << TIMEOUT_ENTRY), timeout_due: AtomicU64::new(0) })
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
@@ -75,12 +112,23 @@ impl Board {
         let take = |taken: u64| taken.checked_add(1).map(|next| taken | next);
         // Pairs with the Release in `Posting::drop`.
         let index = self.taken.fetch_update(Acquire, Relaxed, take).ok()?.trailing_ones() as usize;
-        let entry = Entry {
-            thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
-            since_nanoseconds: now().saturating_sub(waited).as_nanos() as u64,
-            text: String::new(),
-        };
-        Some(Posting { board: self, index, entry })
+        Some(Posting { board: self, index, entry: Entry::of_this_thread(waited, String::new()) })
+    }
+
+    #[inline]
+    pub fn wants_timeout(&self) -> bool {
+        coarse_now() >= self.timeout_due.load(Relaxed)
+    }
+
+    /// Says what a call of this thread lacked when its time was up.
+    pub fn show_timeout(&self, text: &str) {
+        self.timeout_due.store(coarse_now() + TIMEOUT_RENEWAL.as_millis() as u64, Relaxed);
+        self.write(TIMEOUT_ENTRY, &Entry::of_this_thread(Duration::ZERO, format!("polls {text}")));
+    }
+
+    fn write(&self, index: usize, entry: &Entry) {
+        // A notice that cannot be written must not fail the call that it describes.
+        let _ = rustix::io::pwrite(&self.file, &entry.to_bytes(), (index * ENTRY_SIZE) as u64);
     }
 }
 
@@ -92,27 +140,19 @@ pub struct Posting<'a> {
 }
 
 impl Posting<'_> {
-    pub fn show(&mut self, mut text: String) {
-        while text.len() > TEXT_MAX {
-            text.pop();
-        }
+    pub fn show(&mut self, text: String) {
+        let text = shortened(text);
         if text != self.entry.text {
             self.entry.text = text;
-            self.write();
+            self.board.write(self.index, &self.entry);
         }
-    }
-
-    fn write(&self) {
-        // A notice that cannot be written must not fail the call that it describes.
-        let offset = (self.index * ENTRY_SIZE) as u64;
-        let _ = rustix::io::pwrite(&self.board.file, &self.entry.to_bytes(), offset);
     }
 }
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
         self.entry.thread = 0;
-        self.write();
+        self.board.write(self.index, &self.entry);
         self.board.taken.fetch_and(!(1 << self.index), Release);
     }
 }

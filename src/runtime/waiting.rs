@@ -34,7 +34,8 @@ pub(super) struct Look {
 }
 
 impl Look {
-    /// Says what the call waits for. `text` runs only once the wait is long.
+    /// Says what the call waits for. `text` runs only once the wait is long, and for
+    /// a few timeouts a second.
     #[inline]
     pub fn describe(&mut self, text: impl FnOnce() -> String) {
         if self.wants_notice {
@@ -166,6 +167,7 @@ impl Waiter<'_> {
             _ if self.deadline.expired() => {
                 self.poll();
                 (self.phase, look.thorough) = (Phase::Expired, true);
+                look.wants_notice = runtime.board.wants_timeout();
             }
             Phase::Armed(armed) => self.sleep(armed),
             Phase::Awake => return Ok(self.stay_awake(look)),
@@ -201,6 +203,9 @@ impl Waiter<'_> {
     }
 
     fn post_notice(&mut self, text: String) {
+        if let Phase::Expired = self.phase {
+            return self.runtime.board.show_timeout(&text);
+        }
         if self.posting.is_none() {
             self.posting = self.runtime.board.claim(self.deadline.elapsed());
         }

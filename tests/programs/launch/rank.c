@@ -2,6 +2,7 @@
 #include <GASPI.h>
 #include <GASPI_Ext.h>
 #include <dirent.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,6 +92,16 @@ static void hang(void) {
     barrier();
 }
 
+/* Rank 0 polls for a notification until it gets input, and rank 1 for a barrier. */
+static void keep_polling(void) {
+    gaspi_notification_id_t id;
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    start_with_segment();
+    while (rank == 1 && gaspi_barrier(GASPI_GROUP_ALL, 5) == GASPI_TIMEOUT) {}
+    while (rank == 0 && poll(&input, 1, 1) == 0) gaspi_notify_waitsome(3, 5, 2, &id, GASPI_TEST);
+    pause();
+}
+
 static void hang_after_death(void) {
     start_with_segment();
     barrier();
@@ -132,6 +143,7 @@ int main(int argc, char **argv) {
         {"hang", hang},         {"hang-after-death", hang_after_death},
         {"lose-one", lose_one}, {"notice-loss", notice_loss},
         {"kill-one", kill_one}, {"log", log_text},
+        {"poll", keep_polling},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     CHECK(argc == 2);

@@ -24,6 +24,20 @@ fn the_table_shows_what_each_rank_waits_for(site: &Site) {
 crate::in_layouts!(the_table_shows_what_each_rank_waits_for: node = Node, hosts = Hosts(2));
 
 #[test]
+fn the_table_shows_what_ranks_poll_for() {
+    let Some(site) = Layout::Node.site() else { return };
+    let mut job = site.job(2, rank_program()).arg("poll").spawn();
+    job.wait_for_lines("ready ", 2);
+    let await_row = |job: &_, rank, text: &str| {
+        eventually(text, || rows(&table(&site, job), rank).contains(text).then_some(()));
+    };
+    await_row(&job, 0, "polls notify_waitsome on segment 3: notifications 5 to 6");
+    await_row(&job, 1, "polls barrier on group 0: rank 0 has not arrived");
+    job.send("stop\n");
+    await_row(&job, 0, "not blocked in a GASPI call");
+}
+
+#[test]
 fn the_table_shows_who_holds_up_init() {
     let Some(site) = Layout::Node.site() else { return };
     let script = r#"echo ready; [ $GASPI_RANK = 1 ] || sleep 600; exec "$0" hello"#;

@@ -5,20 +5,27 @@
 //! takes it for a reconnection and drops the good one, with what was on it. Reading that request
 //! takes two rounds of progress. So the ranks first pass a counter back and forth, which takes each
 //! of them several rounds, and start again if it gets lost.
+//!
+//! Greetings take no credit, and every new start that was not needed costs a whole exchange. A rank
+//! that has fallen behind would never catch up with them, unless the starts become rarer.
 
 use std::time::{Duration, Instant};
 
 /// The count of the last greeting. Whoever hears this or the one before may send.
 const LAST: u32 = 9;
-/// After this much silence the greeting counts as lost.
+/// After this much silence the greeting counts as lost. It doubles with each new start.
 const PATIENCE: Duration = Duration::from_millis(30);
+const DOUBLINGS_MAX: u32 = 7;
 /// Errors that a replaced connection explains.
 const ERRORS_MAX: u8 = 8;
 
 #[derive(Default)]
 pub struct Greeting {
     is_open: bool,
+    /// Then it needs no more answers.
+    peer_is_open: bool,
     due: Option<u32>,
+    doublings: u32,
     last_sent: Option<Instant>,
     errors: u8,
 }
@@ -27,15 +34,24 @@ impl Greeting {
     /// Whether packets may leave. If not, it sees to it that greetings are under way.
     #[inline]
     pub fn admits(&mut self) -> bool {
-        if !self.is_open && self.last_sent.is_none_or(|sent| sent.elapsed() > PATIENCE) {
-            self.due.get_or_insert(0);
+        if !self.is_open {
+            self.start_if_lost(Instant::now());
         }
         self.is_open
     }
 
+    fn start_if_lost(&mut self, now: Instant) {
+        let patience = PATIENCE * (1 << self.doublings);
+        if self.due.is_none() && self.last_sent.is_none_or(|sent| now > sent + patience) {
+            self.due = Some(0);
+            self.doublings =
+                DOUBLINGS_MAX.min(self.doublings + u32::from(self.last_sent.is_some()));
+        }
+    }
+
     pub fn hear(&mut self, count: u32) {
         self.is_open |= count >= LAST - 1;
-        if count < LAST {
+        if count < LAST && !self.peer_is_open {
             self.due = self.due.max(Some(count + 1));
         }
     }
@@ -43,7 +59,7 @@ impl Greeting {
     /// Any other packet shows that the peer has seen the exchange through.
     #[inline]
     pub fn hear_packet(&mut self) {
-        self.is_open = true;
+        (self.is_open, self.peer_is_open) = (true, true);
     }
 
     /// The count to send.
@@ -88,5 +104,20 @@ mod tests {
             pass(&mut b, Some(&mut a));
         }
         assert!(a.admits() && b.admits() && a.due().is_none() && !a.excuses_error());
+    }
+
+    #[test]
+    fn a_peer_that_is_a_minute_behind_gets_few_greetings_and_its_stale_ones_no_answer() {
+        let (mut greeting, start, mut sent) = (Greeting::default(), Instant::now(), 0);
+        for now in (0..60_000).map(|milliseconds| start + Duration::from_millis(milliseconds)) {
+            greeting.start_if_lost(now);
+            if greeting.due.take().is_some() {
+                (greeting.last_sent, sent) = (Some(now), sent + 1);
+            }
+        }
+        assert!((10..30).contains(&sent), "{sent}");
+        greeting.hear_packet();
+        greeting.hear(0);
+        assert_eq!(greeting.due(), None);
     }
 }

@@ -185,10 +185,11 @@ impl Drain {
             }
             let link = &mut peer.link;
             let is_deaf = peer.health.deaf_at == Some(link.acknowledged);
-            if link.broken.is_some()
-                || is_deaf
-                || end.is_some_and(|end| link.await_acknowledgement(end))
-            {
+            // Without a goodbye this looks like a death, after which the peer drops held records.
+            let is_done = end.is_some_and(|end| {
+                link.await_acknowledgement(end) && (!acknowledgements_too || link.applied >= end)
+            });
+            if link.broken.is_some() || is_deaf || is_done {
                 return false;
             }
             engine.flush(*rank);

@@ -18,7 +18,7 @@ use crate::transport::shm::stripes::IfLocked;
 /// More than a peer that keeps to its window sends.
 const BYTES_MAX: usize = (WINDOW as usize + 2) * PACKET_MAX;
 
-/// One peer's records, in the order of their arrival. They outlast the peer.
+/// One peer's records, in the order of their arrival. They outlast its leaving, but not its death.
 #[derive(Default)]
 pub struct Held {
     records: VecDeque<Entry>,

@@ -125,6 +125,7 @@ impl Issuer<'_> {
     }
 
     /// Passes once the lane's accumulates have taken effect. A read or RMA cannot be held with them.
+    /// It comes before the lease, whose renewals would look like progress to a rank that is ending.
     fn follow_accumulates(&mut self) -> Option<()> {
         self.link.await_acknowledgement(self.lane.accumulates_end);
         (!self.lane.may_be_held(self.link)).then_some(())
@@ -197,6 +198,7 @@ impl Issuer<'_> {
     }
 
     fn write_directly(&mut self, span: &Span<'_>, cursor: &mut Cursor) -> Option<bool> {
+        self.follow_accumulates()?;
         if !self.lease(span.remote.serial)? {
             return Some(true);
         }
@@ -220,6 +222,7 @@ impl Issuer<'_> {
     }
 
     fn read_directly(&mut self, span: &Span<'_>, cursor: &mut Cursor) -> Option<bool> {
+        self.follow_accumulates()?;
         if !self.lease(span.remote.serial)? {
             let transfer = self.lane.begin(self.number, Work::DirectRead, span.local);
             return self.finish_at_once(transfer, false);
@@ -257,8 +260,7 @@ impl Issuer<'_> {
     fn fence(&mut self, cursor: &mut Cursor, direct_too: bool) -> Option<()> {
         let direct = if direct_too { self.traffic.direct_writes_end } else { 0 };
         let end = *cursor.fence.get_or_insert(self.traffic.packed_writes_end.max(direct));
-        self.link.await_acknowledgement(end).then_some(())?;
-        self.follow_accumulates()
+        self.link.await_acknowledgement(end).then_some(())
     }
 
     /// False, with the rest skipped, if the program deleted the local segment while it posted.

@@ -144,5 +144,9 @@ impl Peer {
         self.link.discard_packet(port);
         self.link.blocked = false;
         (self.traffic, self.arrivals) = Default::default();
+        if presence == Presence::Dead {
+            // The program may now repair what the rank has left, and nothing must undo that.
+            self.held = Held::default();
+        }
     }
 }

@@ -1,7 +1,7 @@
 /* Four ranks on two hosts. One stops while it holds a lock for accumulates to its neighbour, and
  * the other host's accumulates run into that lock. Only their own queues may wait, in order.
  *
- * Usage: holder continue|kill */
+ * Usage: holder continue|kill|sender-ends|sender-dies */
 #include "common.h"
 
 #include <GASPI_Rs.h>
@@ -74,6 +74,29 @@ static void check_sums(bool holder_finished) {
     }
 }
 
+/* Rank 2 goes while its requests are held. Term must return, and a dead rank change nothing more. */
+static void lose_the_sender(pid_t holder, bool dies) {
+    gaspi_atomic_value_t old;
+    if (me == 2) {
+        await_stop(holder);
+        add_ones(LOCKED + 2, 1);
+        OK(gaspi_write(0, AT(ones), TARGET, 0, AT(back), dies ? 8 : sizeof memory->ones, HELD_UP,
+                       GASPI_BLOCK));
+        OK(gaspi_atomic_fetch_add(0, AT(counter), TARGET, 1, &old, GASPI_BLOCK));
+        if (dies) raise(SIGKILL);
+    } else if (me == TARGET) {
+        EXPECT(GASPI_ERROR, gaspi_passive_send(0, AT(note), 2, 8, GASPI_BLOCK));
+        EXPECT(dies ? GASPI_ERROR : GASPI_SUCCESS, gaspi_proc_ping(2, GASPI_BLOCK));
+        kill(holder, SIGCONT);
+    } else if (me == HOLDER) {
+        stop_under_the_lock();
+    }
+    if (me == 2) return;
+    commit_group(everyone() & ~only(2));
+    usleep(100000);
+    REQUIRE(!dies || memory->back[0] == 0, "a dead rank's write has landed");
+}
+
 int main(int argc, char **argv) {
     REQUIRE(argc == 2, "see the usage");
     bool continues = strcmp(argv[1], "continue") == 0;
@@ -86,7 +109,10 @@ int main(int argc, char **argv) {
     pid_t holder = sum_over(GASPI_GROUP_ALL, me == HOLDER ? getpid() : 0);
     gaspi_notification_id_t id;
 
-    if (me == HOLDER) {
+    bool sender_goes = strncmp(argv[1], "sender-", 7) == 0;
+    if (sender_goes) {
+        lose_the_sender(holder, strcmp(argv[1], "sender-dies") == 0);
+    } else if (me == HOLDER) {
         stop_under_the_lock();
     } else if (me == TARGET) {
         gaspi_rank_t from;
@@ -109,7 +135,7 @@ int main(int argc, char **argv) {
         OK(gaspi_wait(HELD_UP, GASPI_BLOCK));
         REQUIRE(me == 2 || memory->back[0] > 0, "a read overtook an accumulate");
     }
-    if (me != HOLDER) commit_group(everyone() & ~only(HOLDER));
+    if (!sender_goes && me != HOLDER) commit_group(everyone() & ~only(HOLDER));
     terminate_cleanly();
     SAY("finished %d %ld", me, now());
     return 0;

@@ -190,6 +190,20 @@ in_layouts!(
     conda = CondaHosts(2),
 );
 
+#[test]
+fn a_rank_may_go_while_its_accumulate_is_held() {
+    let Some(site) = Layout::CondaHosts(2).site() else { return };
+    let job = |fate| site.job(4, program("holder")).arg(fate).env("GASPI_RS_LINK_TIMEOUT", "4");
+    assert_all(&job("sender-ends").succeeds(), "finished", 0..4);
+    assert_all(&job("sender-dies").succeeds(), "finished", [0, 1, 3]);
+}
+
+#[test]
+fn nobody_waits_behind_a_member_that_saw_the_root_delete_the_group() {
+    let Some(site) = Layout::CondaHosts(2).site() else { return };
+    assert_all(&site.job(3, program("deleted")).succeeds(), "finished", 0..3);
+}
+
 fn both_sides_of_a_cut_link_carry_on(site: &Site) {
     let link_timeout = Duration::from_secs(4);
     // Ranks 4 and 5 are on the host that is cut off.

@@ -68,16 +68,20 @@ impl Lane {
         Some(absence(rank, presence))
     }
 
-    /// A member, on any node, that has gone or has deleted the group. Deaths are named first.
+    /// Why a wait for all members cannot succeed.
     pub(super) fn absent_member(&self, runtime: &Runtime) -> Option<Error> {
+        self.absentee(runtime).map(|(rank, presence)| absence(rank, presence))
+    }
+
+    /// A member that has gone, or one on this node that has deleted the group. Deaths come first.
+    pub(super) fn absentee(&self, runtime: &Runtime) -> Option<(Rank, Presence)> {
         let all = self.team.members.iter().map(|rank| (*rank, runtime.presence(*rank)));
         let neighbours = self.team.neighbours().iter().enumerate();
         let closed = neighbours.filter(|(member, _)| self.desk.table().has_closed(*member));
         let absent = all
             .filter(|(_, presence)| *presence != Presence::Present)
             .chain(closed.map(|(_, rank)| (*rank, Presence::Present)));
-        let (rank, presence) = absent.min_by_key(|(_, presence)| *presence != Presence::Dead)?;
-        Some(absence(rank, presence))
+        absent.min_by_key(|(_, presence)| *presence != Presence::Dead)
     }
 
     /// Called now and then while a round between nodes waits. It may bring the round to `Done`, or

@@ -58,14 +58,11 @@ impl Runtime {
 
 pub(super) fn run(turn: &mut Turn<'_>, task: &Task, deadline: &Deadline) -> Result<()> {
     if turn.pending().is_none() {
-        let (runtime, team) = (turn.runtime(), turn.team());
+        let runtime = turn.runtime();
         let round = Round { number: turn.lane().number + 1, ..turn.lane().round() };
         let verdict = match exchange(turn, task, round, deadline) {
             Ok(()) => 0,
-            Err(error) => {
-                let gone = team.members.iter().find(|rank| !runtime.is_present(**rank));
-                u32::from(*gone.ok_or(error)?) + 1
-            }
+            Err(error) => u32::from(turn.lane().absentee(runtime).ok_or(error)?.0) + 1,
         };
         runtime.streams.forget(round);
         turn.begin(task.call(CLOSING), &verdict.to_ne_bytes())?;

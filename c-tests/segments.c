@@ -385,3 +385,33 @@ CASE(a_timed_out_create_may_be_abandoned_with_its_group, 2, 0) {
     OK(gaspi_segment_create(0, 64, commit_group(0, ranks, 1), BLOCK, 0));
     exchange(0, 32);
 }
+
+/* As programs must with GPI-2, where the same call cannot be repeated. The others call only once. */
+CASE(a_timed_out_create_may_be_replaced_by_another, 2, 0) {
+    for (int way = 0; way < 6; way++) {
+        bool gives_up = way < 3 ? me == 0 : me != last, deletes = way % 3 != 0;
+        gaspi_segment_id_t id = way % 3 == 2;
+        for (int attempt = 1; gives_up && attempt <= 2; attempt++) {
+            TIMES_OUT(gaspi_segment_create(0, attempt, ALL, BRIEF, 0));
+            if (deletes) OK(gaspi_segment_delete(0));
+        }
+        meet();
+        create(id, 64);
+        for (gaspi_rank_t rank = 0; rank < ranks; rank++) EQUAL(size_on(id, rank), 64);
+        exchange(id, 32);
+        OK(gaspi_segment_delete(id));
+        meet();
+    }
+}
+
+/* Rank 0 has played its whole part when it gives up, so the others may get through without it. */
+CASE(a_create_may_be_replaced_at_its_last_step, 2, 0) {
+    if (me != 0) TIMES_OUT(gaspi_segment_create(0, 64, ALL, BRIEF, 0));
+    meet();
+    if (me == 0) TIMES_OUT(gaspi_segment_create(0, 8, ALL, 10 * BRIEF, 0));
+    if (me == 0) OK(gaspi_segment_delete(0));
+    meet();
+    create(0, 64);
+    UNTIL(size_on(0, 0) == 64);
+    exchange(0, 32);
+}

@@ -151,7 +151,7 @@ impl Runtime {
             if turn.pending().is_none() {
                 turn.begin(COMMIT, &[])?;
             }
-            let met = turn.complete_unless(&deadline, || self.is_withdrawn(&team))?;
+            let met = turn.complete_unless(&deadline, || self.is_withdrawn(&team))?.is_some();
             lane = turn.into_guard();
             if met {
                 break team;

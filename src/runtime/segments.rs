@@ -1,10 +1,12 @@
 //! Making, sharing and deleting this rank's segments.
 
+mod exchange;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::Runtime;
-use super::collective::{Call, LaneId, Rule, Turn};
+use super::collective::LaneId;
 use super::letters::Letter;
 use crate::control::Presence;
 use crate::error::{ensure, error};
@@ -14,7 +16,6 @@ use crate::timeout::Deadline;
 use crate::transport::region::Region;
 use crate::transport::request::{Descriptor, Failure, RemoteKey};
 use crate::transport::view::View;
-use crate::wire::Wire;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
 /// Its lock makes changes to this rank's segments take turns.
@@ -110,48 +111,6 @@ impl Runtime {
         let deadline = Deadline::new(timeout);
         let mut turn = self.take_turn(group, LaneId::Setup, &deadline)?;
         self.exchange_descriptors(&mut turn, self.own_descriptor(id)?, &deadline)
-    }
-
-    fn exchange_descriptors(
-        &self,
-        turn: &mut Turn<'_>,
-        own: Descriptor,
-        deadline: &Deadline,
-    ) -> Result<()> {
-        let call = Call { name: "segment_create", rule: Rule::Gather, subject: own.key.serial };
-        if lock(&self.segments.0).exchanged.extract_if(.., |serial| *serial == call.subject).count()
-            > 0
-        {
-            return Ok(());
-        }
-        loop {
-            // Another creation that timed out on this group comes first.
-            let running = turn.pending().unwrap_or(call);
-            if turn.pending().is_none() {
-                let mut record = self.identity.rank.to_bytes();
-                own.put(&mut record);
-                turn.begin(call, &record)?;
-            }
-            if let Rule::Gather = running.rule {
-                let mut records = turn.complete(deadline)?;
-                let pin = Pin::new();
-                while let (Some(rank), Some(descriptor)) =
-                    (Rank::take(&mut records), Descriptor::take(&mut records))
-                {
-                    self.views.learn(&pin, rank, descriptor);
-                }
-                // Nobody may return before all have learnt: it could tell another thread of a
-                // member to use the segment.
-                turn.begin(Call { rule: Rule::Meet, ..running }, &[])?;
-            }
-            if running.subject == call.subject {
-                // Everyone has contributed, so a member that has gone since is no failure.
-                let team = turn.team();
-                return turn.complete_unless(deadline, || team.has_lost_a_member(self)).map(drop);
-            }
-            turn.complete(deadline)?;
-            lock(&self.segments.0).exchanged.push(running.subject);
-        }
     }
 
     fn check_free(&self, id: u8) -> Result<()> {

@@ -70,13 +70,14 @@ impl Turn<'_> {
         Ok(self.lane().sum.bytes())
     }
 
-    /// For a commit. False if `withdrawn` says so before the round is complete.
+    /// For setting things up. `None` if `withdrawn` says so before the round is complete.
     pub fn complete_unless(
         &mut self,
         deadline: &Deadline,
         withdrawn: impl Fn() -> bool,
-    ) -> Result<bool> {
-        self.run(None, deadline, Some(&withdrawn))
+    ) -> Result<Option<&[u8]>> {
+        let met = self.run(None, deadline, Some(&withdrawn))?;
+        Ok(met.then(|| self.lane().sum.bytes()))
     }
 
     #[inline(never)]
@@ -140,7 +141,7 @@ struct Wait<'a> {
     runtime: &'a Runtime,
     group: u8,
     deadline: &'a Deadline,
-    /// Only for a commit: whether a member has given it up.
+    /// Only for setting things up: whether the round is no longer needed.
     withdrawn: Option<&'a dyn Fn() -> bool>,
     /// What a timeout will name.
     obstacle: Option<Error>,
@@ -159,7 +160,7 @@ impl<'a> Wait<'a> {
         Self { runtime, group, deadline, withdrawn: None, obstacle: None }
     }
 
-    /// A member that deletes the group during a commit has only withdrawn, and may come again.
+    /// Otherwise `withdrawn` decides what it means that a member has deleted the group.
     fn minds_deletion(&self) -> bool {
         self.withdrawn.is_none()
     }

@@ -1,0 +1,98 @@
+//! The rounds in which the members of a group learn of each other's new segments.
+//!
+//! In each round a member announces its segment, unless it has done so already, and the first round
+//! with no announcement is the last. So nobody returns before all have learnt: it could tell another
+//! thread of a member to use the segment. And a member that gives its segment up after a timeout can
+//! announce another in its place.
+
+use crate::runtime::Runtime;
+use crate::runtime::collective::{Call, Rule, Turn};
+use crate::runtime::letters::Letter;
+use crate::sync::epoch::Pin;
+use crate::sync::lock;
+use crate::timeout::Deadline;
+use crate::transport::request::Descriptor;
+use crate::transport::view::View;
+use crate::wire::Wire;
+use crate::{Rank, Result};
+
+/// What a round's [`Call`] remembers across a timeout.
+#[derive(Clone, Copy)]
+struct Step {
+    /// The segment that this rank announced last.
+    serial: u64,
+    is_first: bool,
+}
+
+impl Step {
+    fn of(call: Call) -> Self {
+        Self { serial: call.subject >> 1, is_first: call.subject & 1 == 1 }
+    }
+
+    fn call(self) -> Call {
+        let subject = self.serial << 1 | u64::from(self.is_first);
+        Call { name: "segment_create", rule: Rule::Gather, subject }
+    }
+}
+
+impl Runtime {
+    /// An exchange that has timed out on this group comes first. If its segment has been deleted,
+    /// this one continues it, since the other members may have called only once.
+    pub(super) fn exchange_descriptors(
+        &self,
+        turn: &mut Turn<'_>,
+        own: Descriptor,
+        deadline: &Deadline,
+    ) -> Result<()> {
+        let (serial, team) = (own.key.serial, turn.team());
+        if lock(&self.segments.0).exchanged.extract_if(.., |other| *other == serial).count() > 0 {
+            return Ok(());
+        }
+        let announcement = [self.identity.rank.to_bytes(), own.to_bytes()].concat();
+        loop {
+            if turn.pending().is_none() {
+                turn.begin(Step { serial, is_first: true }.call(), &announcement)?;
+            }
+            let step = Step::of(turn.pending().expect("it has begun"));
+            let is_own = step.serial == serial
+                || !(self.has_segment(step.serial) || team.has_lost_a_member(self));
+            // Once everyone has contributed, a member that has gone since is no failure.
+            let is_enough = || team.has_lost_a_member(self);
+            let records = match is_own && !step.is_first {
+                true => turn.complete_unless(deadline, is_enough)?,
+                false => Some(turn.complete(deadline)?),
+            };
+            let Some(records) = records else { return Ok(()) };
+            let replaces = is_own && step.serial != serial;
+            if !records.is_empty() {
+                self.learn_segments(records);
+                let next =
+                    Step { serial: if is_own { serial } else { step.serial }, is_first: false };
+                turn.begin(next.call(), if replaces { &announcement } else { &[] })?;
+            } else if is_own {
+                if replaces {
+                    // The others have finished with the segment that was given up.
+                    self.tell_team(&team, &Letter::Register { descriptor: own }, &[]);
+                }
+                return Ok(());
+            } else {
+                lock(&self.segments.0).exchanged.push(step.serial);
+            }
+        }
+    }
+
+    fn has_segment(&self, serial: u64) -> bool {
+        let pin = Pin::new();
+        let is_it = |view: &View| view.descriptor.key.serial == serial;
+        (0..=u8::MAX).any(|id| self.views.own(&pin, id).is_some_and(is_it))
+    }
+
+    fn learn_segments(&self, mut records: &[u8]) {
+        let pin = Pin::new();
+        while let (Some(rank), Some(descriptor)) =
+            (Rank::take(&mut records), Descriptor::take(&mut records))
+        {
+            self.views.learn(&pin, rank, descriptor);
+        }
+    }
+}

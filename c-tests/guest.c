@@ -1,6 +1,7 @@
 /* The library as a guest in the program's process: signals, exit hooks, descriptors, children. */
 #include "support/suite.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -294,4 +295,22 @@ CASE(a_handler_terminates_a_busy_rank, 1, OWN_JOB) {
         gaspi_wait(0, BLOCK);
         gaspi_barrier(ALL, TEST);
     }
+}
+
+CASE(closed_standard_streams_get_no_other_use, 1, OWN_JOB) {
+    char byte;
+    int error = dup(STDERR_FILENO);
+    close(STDIN_FILENO);
+    close(STDERR_FILENO);
+    start();
+    create(0, 64);
+    gaspi_printf("into the void\n");
+    gaspi_return_t refusal = gaspi_wait(UNKNOWN_QUEUE, BLOCK);
+    bool is_closed = write(STDERR_FILENO, "x", 1) < 0 && errno == EBADF;
+    dup2(error, STDERR_FILENO);
+    EQUAL(refusal, GASPI_ERR_INV_QUEUE);
+    CHECK(is_closed);
+    CHECK(read(STDIN_FILENO, &byte, 1) < 0 && errno == EBADF);
+    create(1, 64);
+    exchange(1, 32);
 }

@@ -7,6 +7,7 @@ pub mod mapping;
 pub mod memory;
 pub mod numa;
 pub mod robust;
+pub mod streams;
 pub mod thread;
 pub mod ticks;
 pub mod unix_socket;

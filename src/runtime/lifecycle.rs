@@ -55,6 +55,7 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
         none => {
             config.validate()?;
             settings::check_all()?;
+            os::streams::reserve_closed();
             epoch::prepare();
             epoch::collect();
             let config = config.clone();

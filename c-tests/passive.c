@@ -184,22 +184,24 @@ CASE(threads_send_to_one_rank_and_receive_at_once, 1, 0) {
     EQUAL(received_total, 50 * 3000 + 3 * (50 * 51 / 2));
 }
 
-CASE(purge_lets_the_next_send_be_a_new_message, 1, DOWN) {
+CASE(purge_drops_a_pending_send, 1, 0) {
     gaspi_rank_t sender;
-    start();
     long *words = create(0, 16);
     OK(gaspi_passive_queue_purge(BLOCK));
     words[0] = 1;
     TIMES_OUT(gaspi_passive_send(0, 0, next, 8, TEST));
     OK(gaspi_passive_queue_purge(BLOCK));
-    words[0] = 2;
+    /* It returns only once the target knows of the purge. */
+    OK(gaspi_segment_register(0, next, BLOCK));
     meet();
-    /* The purged message may or may not still arrive. */
-    for (bool sent = false; !sent || words[1] != 2;) {
-        sent = sent || gaspi_passive_send(0, 0, next, 8, TEST) == GASPI_SUCCESS;
-        gaspi_return_t code = gaspi_passive_receive(0, 8, &sender, 8, 1);
-        CHECK(code == GASPI_SUCCESS || code == GASPI_TIMEOUT);
-    }
+    TIMES_OUT(gaspi_passive_receive(0, 8, &sender, 8, BRIEF));
+    meet();
+    words[0] = 2;
+    TIMES_OUT(gaspi_passive_send(0, 0, next, 8, TEST));
+    meet();
+    EQUAL(receive(8, 8), previous);
+    EQUAL(words[1], 2);
+    OK(gaspi_passive_send(0, 0, next, 8, BLOCK));
 }
 
 #define BOTH_GIVE(code, segment, offset, size)                                                     \

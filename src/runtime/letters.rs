@@ -45,6 +45,8 @@ wire_enum! {
         17 => Consumed { round: Round },
         /// As `Eager`, from a sender that has no credit left.
         18 => Overdraft { id: u64, tag: u64 },
+        /// The sender has purged its passive message.
+        19 => Retracted { id: u64 },
     }
 }
 
@@ -73,7 +75,7 @@ impl Letter {
             Self::Reply { .. } | Self::Taken { .. } | Self::Credit => Topic::Progress,
             Self::Eager { .. } | Self::Overdraft { .. } | Self::Offer { .. } => Topic::Tagged,
             Self::Chunk { .. } | Self::Consumed { .. } => Topic::Collective,
-            Self::Passive { .. } => Topic::Passive,
+            Self::Passive { .. } | Self::Retracted { .. } => Topic::Passive,
             _ => Topic::Service,
         }
     }
@@ -136,6 +138,7 @@ impl Inbox for Runtime {
             }
             Letter::Reply { id, served } => self.take_reply(id, served.then_some(bytes)),
             Letter::Passive { id } => self.queue_passive(from, id, bytes),
+            Letter::Retracted { id } => self.retract_passive(from, id),
             Letter::Taken { id } => self.offer_taken(from, id),
             Letter::Eager { tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };

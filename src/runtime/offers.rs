@@ -81,15 +81,18 @@ impl Offers {
         self.any_unfinished.load(Relaxed) && lock(&self.book).oldest_unfinished(terms).is_some()
     }
 
-    /// Forgets the passive sends that timed out.
-    pub fn purge_passive(&self) {
+    /// Forgets the passive sends that timed out, and gives their receivers and ids.
+    pub fn purge_passive(&self) -> Vec<(Rank, u64)> {
         let mut book = lock(&self.book);
-        for (terms, id) in std::mem::take(&mut book.unfinished) {
-            match terms.tag {
-                Some(_) => _ = book.unfinished.insert((terms, id)),
-                None => book.strike(terms.rank, id),
-            }
-        }
+        let (passive, tagged) = std::mem::take(&mut book.unfinished)
+            .into_iter()
+            .partition(|(terms, _)| terms.tag.is_none());
+        book.unfinished = tagged;
+        let strike = |(terms, id): (Terms, u64)| {
+            book.strike(terms.rank, id);
+            (terms.rank, id)
+        };
+        BTreeSet::into_iter(passive).map(strike).collect()
     }
 }
 

@@ -91,10 +91,14 @@ impl Runtime {
         Ok(message.sender)
     }
 
-    /// Forgets the sends that timed out, so that the next call sends afresh.
+    /// Takes back the sends that timed out, unless a receive has taken them.
     pub fn passive_purge(&self) -> Result<()> {
-        self.offers.purge_passive();
-        Ok(())
+        let retract = |(rank, id)| self.send_letter(rank, &Letter::Retracted { id }, &[]);
+        self.offers.purge_passive().into_iter().try_for_each(retract)
+    }
+
+    pub(super) fn retract_passive(&self, sender: Rank, id: u64) {
+        lock(&self.passive.received).retain(|message| (message.sender, message.id) != (sender, id));
     }
 
     pub(super) fn queue_passive(&self, sender: Rank, id: u64, bytes: &[u8]) {

@@ -6,17 +6,21 @@ use super::Suite;
 use crate::harness::{Layout, Site};
 use crate::in_layouts;
 
+fn shortened(suite: Suite, cycles: &str) -> Suite {
+    match env::var_os("C_TESTS_LONG") {
+        Some(_) => suite,
+        None => suite.env("C_TESTS_CYCLES", cycles),
+    }
+}
+
 #[test]
 fn soak_on_one_node() {
     let Some(site) = Layout::Node.site() else { return };
-    Suite::new().only(["soak"]).run(&site, 2);
+    shortened(Suite::new().only(["soak.segments"]), "20000").run(&site, 2);
+    Suite::new().only(["soak"]).except(["soak.segments"]).run(&site, 2);
 }
 
 fn soak_on_a_network(site: &Site) {
-    let shortened = |suite: Suite, cycles| match env::var_os("C_TESTS_LONG") {
-        Some(_) => suite,
-        None => suite.env("C_TESTS_CYCLES", cycles),
-    };
     let ranks = if site.has_hosts() { 4 } else { 2 };
     shortened(Suite::new().only(["soak"]).except(["soak.init_and_term"]), "2000").run(site, ranks);
     shortened(Suite::new().only(["soak.init_and_term"]), "30").run(site, ranks);

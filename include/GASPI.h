@@ -58,9 +58,10 @@ gaspi_return_t gaspi_proc_init(gaspi_timeout_t timeout_ms);
 
 /**
  * Leaves the job and releases segments, groups and queues, but never bound memory. It does not
- * wait for other ranks to call it, and what this rank has posted still reaches them.
+ * wait for other ranks to call it, and what this rank has posted still reaches them. Only
+ * GASPI_RS_LINK_TIMEOUT bounds that delivery, not the timeout.
  *
- * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT.
+ * Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
  */
 gaspi_return_t gaspi_proc_term(gaspi_timeout_t timeout_ms);
 
@@ -89,7 +90,7 @@ gaspi_return_t gaspi_proc_kill(gaspi_rank_t rank, gaspi_timeout_t timeout_ms);
 /**
  * Connects to a rank. No program needs to: every operation connects on demand.
  *
- * Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_INV_RANK.
+ * Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_RANK; GASPI_ERROR if the rank is dead.
  */
 gaspi_return_t gaspi_connect(gaspi_rank_t rank, gaspi_timeout_t timeout_ms);
 
@@ -126,7 +127,8 @@ gaspi_return_t gaspi_group_create(gaspi_group_t *group);
 gaspi_return_t gaspi_group_delete(gaspi_group_t group);
 
 /**
- * Adds a rank to a group. Members are kept in ascending order. Local.
+ * Adds a rank to a group. Members are kept in ascending order. Local. A group that was committed
+ * has to be committed again.
  *
  * Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_GROUP; GASPI_ERR_INV_RANK, also for a
  * rank that is a member already.
@@ -135,7 +137,7 @@ gaspi_return_t gaspi_group_add(gaspi_group_t group, gaspi_rank_t rank);
 
 /**
  * Makes a group usable, once all of its members have called this. Their ids for it may differ.
- * GASPI_GROUP_ALL needs no commit.
+ * All commit groups with the same members in the same order. GASPI_GROUP_ALL needs no commit.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_GROUP, also if the caller
  * is no member; GASPI_ERROR under GASPI_BLOCK if a member has gone without calling.
@@ -180,7 +182,8 @@ gaspi_return_t gaspi_segment_alloc(gaspi_segment_id_t segment_id,
  * Lets a rank address one of the caller's segments. That rank makes no call.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_NULLPTR
- * for an id that was never used; GASPI_ERR_INV_RANK; GASPI_ERR_INV_SEGSIZE for a deleted segment.
+ * for an id that was never used; GASPI_ERR_INV_RANK; GASPI_ERR_INV_SEGSIZE for a deleted segment;
+ * GASPI_ERROR if the rank is dead.
  */
 gaspi_return_t gaspi_segment_register(gaspi_segment_id_t segment_id,
                                       gaspi_rank_t rank,
@@ -518,7 +521,7 @@ gaspi_return_t gaspi_atomic_compare_swap(gaspi_segment_id_t segment_id,
 /**
  * Sends size bytes of a local segment to a rank, and waits until a receive has taken them.
  * Messages of one sender arrive in order. After GASPI_TIMEOUT the message stays pending, and the
- * next send to that rank only waits for it.
+ * next send with the same arguments only waits for it.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_NULLPTR
  * for a segment id that was never used; GASPI_ERR_INV_LOC_OFF; GASPI_ERR_INV_COMMSIZE past the end
@@ -545,7 +548,8 @@ gaspi_return_t gaspi_passive_receive(gaspi_segment_id_t segment_id_local,
                                      gaspi_timeout_t timeout_ms);
 
 /**
- * Drops the sends that are still pending after GASPI_TIMEOUT.
+ * Drops the sends that are still pending after GASPI_TIMEOUT. A receive that is under way may
+ * still take one.
  *
  * Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
  */

@@ -22,7 +22,8 @@ pub extern "C" fn pgaspi_group_delete(group: Small<gaspi_group_t>) -> gaspi_retu
     call!(gaspi_group_delete).with(|runtime| runtime.group_delete(group.get()))
 }
 
-/// Adds a rank to a group. Members are kept in ascending order. Local.
+/// Adds a rank to a group. Members are kept in ascending order. Local. A group that was committed
+/// has to be committed again.
 ///
 /// Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_GROUP; GASPI_ERR_INV_RANK, also for a
 /// rank that is a member already.
@@ -35,7 +36,7 @@ pub extern "C" fn pgaspi_group_add(
 }
 
 /// Makes a group usable, once all of its members have called this. Their ids for it may differ.
-/// GASPI_GROUP_ALL needs no commit.
+/// All commit groups with the same members in the same order. GASPI_GROUP_ALL needs no commit.
 ///
 /// Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_GROUP, also if the caller
 /// is no member; GASPI_ERROR under GASPI_BLOCK if a member has gone without calling.

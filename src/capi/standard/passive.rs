@@ -4,7 +4,7 @@ use crate::capi::prelude::*;
 
 /// Sends size bytes of a local segment to a rank, and waits until a receive has taken them.
 /// Messages of one sender arrive in order. After GASPI_TIMEOUT the message stays pending, and the
-/// next send to that rank only waits for it.
+/// next send with the same arguments only waits for it.
 ///
 /// Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_NULLPTR
 /// for a segment id that was never used; GASPI_ERR_INV_LOC_OFF; GASPI_ERR_INV_COMMSIZE past the end
@@ -58,7 +58,8 @@ pub extern "C" fn pgaspi_passive_receive(
     )
 }
 
-/// Drops the sends that are still pending after GASPI_TIMEOUT.
+/// Drops the sends that are still pending after GASPI_TIMEOUT. A receive that is under way may
+/// still take one.
 ///
 /// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
 #[unsafe(no_mangle)]

@@ -39,9 +39,10 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
 }
 
 /// Leaves the job and releases segments, groups and queues, but never bound memory. It does not
-/// wait for other ranks to call it, and what this rank has posted still reaches them.
+/// wait for other ranks to call it, and what this rank has posted still reaches them. Only
+/// GASPI_RS_LINK_TIMEOUT bounds that delivery, not the timeout.
 ///
-/// Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT.
+/// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_proc_term(timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
     call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)).map(|()| observe::end()))
@@ -80,7 +81,7 @@ pub extern "C" fn pgaspi_proc_kill(
 
 /// Connects to a rank. No program needs to: every operation connects on demand.
 ///
-/// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_INV_RANK.
+/// Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_RANK; GASPI_ERROR if the rank is dead.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_connect(
     rank: Small<gaspi_rank_t>,

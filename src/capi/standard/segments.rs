@@ -22,7 +22,8 @@ pub extern "C" fn pgaspi_segment_alloc(
 /// Lets a rank address one of the caller's segments. That rank makes no call.
 ///
 /// Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_NULLPTR
-/// for an id that was never used; GASPI_ERR_INV_RANK; GASPI_ERR_INV_SEGSIZE for a deleted segment.
+/// for an id that was never used; GASPI_ERR_INV_RANK; GASPI_ERR_INV_SEGSIZE for a deleted segment;
+/// GASPI_ERROR if the rank is dead.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_segment_register(
     segment_id: Small<gaspi_segment_id_t>,

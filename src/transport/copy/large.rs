@@ -12,6 +12,8 @@ pub const LENGTH_MIN: usize = 512 << 10;
 const LINE: usize = 64;
 /// The processor's own prefetching stops at each page's end.
 const LOOK_AHEAD: usize = 8 << 10;
+/// Processors without AVX-512 do better with lines that bypass their outer caches.
+const SHORT_LOOK_AHEAD: usize = 1 << 10;
 
 /// Source and target fill the last cache. Larger caches than the bound are shared by many cores.
 static THRESHOLD: LazyLock<usize> = LazyLock::new(|| {
@@ -71,10 +73,14 @@ unsafe fn lines_512(from: *const u8, to: *mut u8, length: usize) {
 
 #[target_feature(enable = "avx")]
 unsafe fn lines_256(from: *const u8, to: *mut u8, length: usize) {
-    for at in (0..length).step_by(32) {
-        _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(at + LOOK_AHEAD).cast());
-        // SAFETY: `stream` passes whole lines with an aligned target.
-        unsafe { _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast())) };
+    for line in (0..length).step_by(LINE) {
+        _mm_prefetch::<_MM_HINT_NTA>(from.wrapping_add(line + SHORT_LOOK_AHEAD).cast());
+        for at in [line, line + LINE / 2] {
+            // SAFETY: `stream` passes whole lines with an aligned target.
+            unsafe {
+                _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()))
+            };
+        }
     }
 }
 

@@ -105,13 +105,15 @@ fn cleanup_kills_only_what_jobs_have_left() {
     let script = r#"PATH=$0:$PATH
         await() { until "$@"; do sleep 0.02; done; }
         ended() { ! grep -qs '^State:.[^Z]' /proc/$1/status; }
+        stopped() { ! grep -h '^State:' /proc/$1/task/*/status | grep -qv stopped; }
         rank='sleep 600 & echo $PPID $! > $0; wait'
         sleep 600 & outsider=$!
         gaspi_run -n 1 sh -c "$rank" live &
         gaspi_run -n 1 sh -c "$rank" dead & launcher=$!
         await test -s live -a -s dead
         read -r _ live < live; read -r agent left < dead
-        kill -STOP $launcher; kill -KILL $agent; kill -KILL $launcher; await ended $agent
+        kill -STOP $launcher; await stopped $launcher
+        kill -KILL $agent; kill -KILL $launcher; await ended $agent
         ended $left && exit 1
         gaspi_cleanup -m machines --rsh ./rsh; await ended $left
         ended $live && exit 2

@@ -32,7 +32,16 @@ pub fn find() -> Result<Option<Box<dyn PolledSource>>> {
 
 /// Whether the program may yet initialise an Open MPI from before version 5, which dropped ORTE.
 pub fn old_open_mpi_is_to_come() -> bool {
-    candidates().any(|mpi| mpi.symbol(c"orte_init").is_some() && !says(mpi, c"PMPI_Initialized"))
+    is_to_come(c"orte_init")
+}
+
+/// The same for version 5 or later.
+pub fn new_open_mpi_is_to_come() -> bool {
+    is_to_come(c"ompi_mpi_comm_world") && !old_open_mpi_is_to_come()
+}
+
+fn is_to_come(symbol: &CStr) -> bool {
+    candidates().any(|mpi| mpi.symbol(symbol).is_some() && !says(mpi, c"PMPI_Initialized"))
 }
 
 pub fn is_finalized() -> bool {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::source::Source;
+use super::star::{Plan, Star};
 use super::{environment, mpi};
 use crate::{Rank, Result, os};
 use client::Client;
@@ -39,10 +40,29 @@ pub fn find() -> Result<Option<Box<dyn Source>>> {
     if environment::text("PMIX_NAMESPACE").or_else(|| environment::text("PMIX_RANK")).is_none() {
         return Ok(None);
     }
+    if let Some(source) = without_connecting()? {
+        return Ok(Some(source));
+    }
     let client = connect()?;
     let (rank, size) = (client.rank().into(), client.job_size()?.into());
     let (rank, size) = environment::checked_place("PMIx", rank, size)?;
     Ok(Some(Box::new(Pmix { client, rank, size })))
+}
+
+/// Open MPI 5 needs a connection of its own, and may hang if that is the process's second. On one
+/// host the variables of its `mpirun` are enough for the ranks to meet.
+fn without_connecting() -> Result<Option<Box<dyn Source>>> {
+    const SIZE: &str = "OMPI_COMM_WORLD_SIZE";
+    let is_local = |size| environment::text("OMPI_COMM_WORLD_LOCAL_SIZE") == Some(size);
+    if !environment::text(SIZE).is_some_and(is_local) || !mpi::new_open_mpi_is_to_come() {
+        return Ok(None);
+    }
+    let (rank, size) = environment::rank_and_size("OMPI_COMM_WORLD_RANK", SIZE)?;
+    let plan = Plan::new(environment::required("PMIX_NAMESPACE")?, rank, size, rank == 0)?;
+    Ok(Some(Star::source(plan, |plan| {
+        plan.meet_here("", false);
+        Ok(())
+    })))
 }
 
 fn connect() -> Result<Arc<Client>> {

@@ -1,32 +1,32 @@
 //! The parsers of bytes from outside, as targets for `make fuzz` and for a property test.
 
 use crate::wire::Wire;
-use crate::{control, runtime, startup, transport};
+use crate::{bootstrap, diagnostics, failure_detector, runtime, transport};
 
 /// Takes any bytes, and panics if a parser breaks one of its promises on them.
 pub type Check = fn(&[u8]);
 
 /// By the names that `make fuzz ONLY=...` takes.
 pub const TARGETS: &[(&str, Check)] = &[
-    ("startup", startup::fuzz::messages),
-    ("ticket", startup::fuzz::ticket),
+    ("startup", bootstrap::fuzz::messages),
+    ("ticket", bootstrap::fuzz::ticket),
     #[cfg(feature = "tools")]
     ("launcher", crate::tools::fuzz),
-    ("pmi", startup::fuzz::pmi),
+    ("pmi", bootstrap::fuzz::pmi),
     ("cards", cards),
-    ("mesh", control::mesh::fuzz),
-    ("packets", transport::fabric::fuzz::packet),
-    ("letters", runtime::fuzz::letter),
-    ("board", control::board::fuzz),
-    ("machinefile", startup::machinefile::fuzz),
-    ("slurm", startup::fuzz::slurm_lists),
+    ("mesh", failure_detector::fuzz),
+    ("packets", transport::ofi::fuzz::packet),
+    ("letters", runtime::fuzz::message),
+    ("board", diagnostics::wait_table::fuzz),
+    ("machinefile", bootstrap::machinefile::fuzz),
+    ("slurm", bootstrap::fuzz::slurm_lists),
 ];
 
 /// What the ranks gather from each other during start-up.
 fn cards(bytes: &[u8]) {
-    startup::fuzz::cards(bytes);
+    bootstrap::fuzz::cards(bytes);
     runtime::fuzz::card(bytes);
-    transport::fabric::fuzz::card(bytes);
+    transport::ofi::fuzz::card(bytes);
     encodes_back::<std::net::SocketAddr>(bytes);
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn encodes_back<T: Wire>(bytes: &[u8]) {
 
 /// The same for one value, and for a stream of them that arrives in pieces.
 pub(crate) fn frames_encode_back<T: Wire>(bytes: &[u8]) {
-    use startup::frame::{Decoder, LENGTH_MAX, encode};
+    use bootstrap::frame::{Decoder, LENGTH_MAX, encode};
 
     encodes_back::<T>(bytes);
     let (mut decoder, mut rest) = (Decoder::default(), bytes);

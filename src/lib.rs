@@ -38,18 +38,21 @@
 #![cfg_attr(not(feature = "tools"), allow(dead_code, unused_imports))]
 
 mod api;
+mod bootstrap;
 mod capi;
 mod config;
-mod control;
+mod diagnostics;
 mod error;
+mod failure_detector;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod log;
+mod memory;
 mod observe;
 mod os;
-mod report;
+mod peer_state;
 mod runtime;
 mod settings;
-mod startup;
 mod sync;
 mod timeout;
 #[cfg(feature = "tools")]

@@ -7,9 +7,9 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{Job, Number, Operation, time_left};
 use crate::error::{ensure, error};
+use crate::memory::reduce_op::Combine;
 use crate::runtime::{self, Datatype, Runtime};
 use crate::timeout::Deadline;
-use crate::transport::combine::Combine;
 use crate::{Rank, Result, Timeout};
 
 const WORLD: u8 = 0;
@@ -50,7 +50,7 @@ impl<'job> Group<'job> {
     #[inline]
     pub fn barrier(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.barrier(self.id, timeout))
+        runtime::with(|runtime| runtime.collectives.barrier(self.id, timeout))
     }
 
     /// Waits on every [`Queue`](super::Queue) of this rank, then is a barrier. Afterwards all that
@@ -60,7 +60,7 @@ impl<'job> Group<'job> {
         // The core's fence would also take the failures that belong to windows.
         runtime::with(|runtime| {
             self.job.queues.wait_for_all(runtime, &deadline)?;
-            runtime.barrier(self.id, time_left(&deadline))
+            runtime.collectives.barrier(self.id, time_left(&deadline))
         })
     }
 
@@ -74,7 +74,9 @@ impl<'job> Group<'job> {
         let (start, size) = (values.as_mut_ptr().cast(), size_of_val(values) as u64);
         let timeout = timeout.into();
         // SAFETY: the slice is borrowed for the call, and any bytes are valid in it.
-        runtime::with(|runtime| unsafe { runtime.broadcast(start, size, root, self.id, timeout) })
+        runtime::with(|runtime| unsafe {
+            runtime.collectives.broadcast(start, size, root, self.id, timeout)
+        })
     }
 
     /// Fills `all` with the `own` of each member, one after the other.
@@ -94,7 +96,7 @@ impl<'job> Group<'job> {
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`, and `all` has a block for each member.
         runtime::with(|runtime| unsafe {
-            runtime.allgather(from, to, size as u64, self.id, timeout)
+            runtime.collectives.allgather(from, to, size as u64, self.id, timeout)
         })
     }
 
@@ -114,7 +116,9 @@ impl<'job> Group<'job> {
         let (from, to) = (send.as_ptr().cast(), receive.as_mut_ptr().cast());
         let (size, timeout) = ((size_of_val(send) / members) as u64, timeout.into());
         // SAFETY: as in `broadcast`, and both slices have a block for each member.
-        runtime::with(|runtime| unsafe { runtime.alltoall(from, to, size, self.id, timeout) })
+        runtime::with(|runtime| unsafe {
+            runtime.collectives.alltoall(from, to, size, self.id, timeout)
+        })
     }
 
     /// Combines the `values` of all members, position by position. All get the same bits.
@@ -129,7 +133,9 @@ impl<'job> Group<'job> {
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`, and the datatype is that of `T`.
         runtime::with(|runtime| unsafe {
-            runtime.allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
+            runtime
+                .collectives
+                .allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
         })
     }
 
@@ -170,7 +176,7 @@ impl<'job> Group<'job> {
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`; the slice goes as one element.
         let outcome = runtime::with(|runtime| unsafe {
-            runtime.allreduce_user(start, start, 1, size, &mut step, self.id, timeout)
+            runtime.collectives.allreduce_user(start, start, 1, size, &mut step, self.id, timeout)
         });
         panicked.map_or(outcome, |payload| panic::resume_unwind(payload))
     }
@@ -180,7 +186,7 @@ impl Drop for Group<'_> {
     fn drop(&mut self) {
         if self.id != WORLD {
             // It fails only if C code has ended the job.
-            let _ = runtime::with(|runtime| runtime.group_delete(self.id));
+            let _ = runtime::with(|runtime| runtime.collectives.group_delete(self.id));
         }
     }
 }
@@ -195,7 +201,9 @@ pub(super) fn largest<const N: usize>(
 ) -> Result<[u64; N]> {
     let (start, max) = (values.as_mut_ptr().cast::<u8>(), runtime::Operation::Max);
     // SAFETY: the array has `N` elements of that type.
-    unsafe { runtime.allreduce(start, start, N as u32, max, Datatype::U64, group, timeout) }?;
+    unsafe {
+        runtime.collectives.allreduce(start, start, N as u32, max, Datatype::U64, group, timeout)
+    }?;
     Ok(values)
 }
 

@@ -124,20 +124,22 @@ impl Job {
     /// Fails if `rank` is dead. One that has dropped its `Job` is not.
     pub fn ping(&self, rank: Rank, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.ping(rank, timeout))
+        runtime::with(|runtime| runtime.health.ping(rank, timeout))
     }
 
     /// Ends another rank's process, and returns once it has gone.
     pub fn kill(&self, rank: Rank, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.kill(rank, timeout))
+        runtime::with(|runtime| runtime.health.kill(rank, timeout))
     }
 
     /// The ranks that are known to be dead, ascending. `gaspi_run` takes a death that this or
     /// [`Job::ping`] has reported as one that the program deals with.
     pub fn dead_ranks(&self) -> Result<Vec<Rank>> {
         let mut ranks = Vec::new();
-        runtime::with(|runtime| runtime.states(|rank, dead| ranks.extend(dead.then_some(rank))))?;
+        runtime::with(|runtime| {
+            runtime.health.states(|rank, dead| ranks.extend(dead.then_some(rank)))
+        })?;
         Ok(ranks)
     }
 }

@@ -6,8 +6,8 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::error::error;
-use crate::transport::copy::copy;
-use crate::transport::snapshot::settle;
+use crate::memory::copy::copy;
+use crate::memory::snapshot::settle;
 use crate::{Error, Result};
 
 /// This rank's elements of a segment or a window, which other ranks may write at any time.

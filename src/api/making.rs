@@ -91,9 +91,9 @@ pub(super) fn make(
 }
 
 fn begin(runtime: &Runtime, members: Arc<[Rank]>, purpose: Purpose, size: u64) -> Result<Making> {
-    let group = runtime.group_create()?;
-    let added = members.iter().try_for_each(|rank| runtime.group_add(group, *rank));
-    added.inspect_err(|_| _ = runtime.group_delete(group))?;
+    let group = runtime.collectives.group_create()?;
+    let added = members.iter().try_for_each(|rank| runtime.collectives.group_add(group, *rank));
+    added.inspect_err(|_| _ = runtime.collectives.group_delete(group))?;
     Ok(Making { members, group, purpose, size, step: Step::Committing })
 }
 
@@ -127,7 +127,7 @@ impl Making {
             let timeout = time_left(deadline);
             self.step = match &self.step {
                 Step::Committing => {
-                    runtime.group_commit(group, timeout)?;
+                    runtime.collectives.group_commit(group, timeout)?;
                     Step::ComparingPurposes
                 }
                 Step::ComparingPurposes => {
@@ -151,7 +151,7 @@ impl Making {
                     false => Step::ChoosingId,
                 },
                 Step::Sharing(own) => {
-                    runtime.segment_share(own.id, group, timeout)?;
+                    runtime.segments.share(own.id, group, timeout)?;
                     return self.take_part().map(Some);
                 }
             };
@@ -170,7 +170,7 @@ impl Making {
 /// The highest id that is free on all members, since C code tends to assume that the low ones are.
 fn choose_id(runtime: &Runtime, group: u8, timeout: Timeout) -> Result<u8> {
     let mut used = [0; SEGMENT_IDS];
-    runtime.segment_ids().into_iter().for_each(|id| used[usize::from(id)] = 1);
+    runtime.segments.ids().into_iter().for_each(|id| used[usize::from(id)] = 1);
     let id = largest(runtime, group, used, timeout)?.iter().rposition(|used| *used == 0);
     id.map(|id| id as u8)
         .ok_or_else(|| error!(TooManySegments, "no segment id is free on all members"))

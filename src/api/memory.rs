@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use super::making::{Purpose, make};
 use super::{Group, Local};
 use crate::error::error;
-use crate::runtime::{self, Runtime, fast};
-use crate::transport::region::Region;
+use crate::runtime::{self, Runtime, fast_path};
+use crate::transport::local_segment::LocalSegment;
 use crate::{Error, Rank, Result, Timeout};
 
 /// The least alignment of a segment.
@@ -19,13 +19,13 @@ pub(super) const SEGMENT_IDS: usize = 255;
 pub(super) struct Owned {
     pub id: u8,
     /// Keeps the bytes mapped, whatever becomes of the id.
-    region: Arc<Region>,
+    region: Arc<LocalSegment>,
 }
 
 impl Owned {
     pub fn allocate(runtime: &Runtime, id: u8, size: u64) -> Result<Self> {
-        runtime.segment_alloc(id, size)?;
-        Ok(Self { id, region: runtime.segment_region(id)? })
+        runtime.segments.alloc(id, size)?;
+        Ok(Self { id, region: runtime.segments.local(id)? })
     }
 
     /// The elements that follow the first `header` bytes, which are whole pages.
@@ -45,7 +45,7 @@ impl Drop for Owned {
     fn drop(&mut self) {
         // Otherwise C code has ended the job, and the id may be another segment's.
         if self.region.is_live() {
-            let _ = runtime::with(|runtime| runtime.segment_delete(self.id));
+            let _ = runtime::with(|runtime| runtime.segments.delete(self.id));
         }
     }
 }
@@ -73,7 +73,7 @@ impl Memory {
         let own = own.expect("the purpose is more than a group");
         let mut lengths: Box<[_]> = vec![None; group.job.size().into()].into();
         for &rank in group.ranks() {
-            let size = runtime::with(|runtime| runtime.segment_size(own.id, rank))? as usize;
+            let size = runtime::with(|runtime| runtime.segments.size(own.id, rank))? as usize;
             lengths[usize::from(rank)] = Some((size - header) / size_of::<T>());
         }
         Ok((Self { own, lengths }, group))
@@ -99,17 +99,19 @@ impl Memory {
     #[inline]
     pub fn fetch_add(&self, rank: Rank, word: usize, amount: u64) -> Result<u64> {
         let (id, offset) = (self.own.id, 8 * word as u64);
-        fast::fetch_add(id, offset, rank, amount).map(Ok).unwrap_or_else(|| {
-            runtime::with(|runtime| runtime.fetch_add(id, offset, rank, amount, Timeout::BLOCK))
+        fast_path::fetch_add(id, offset, rank, amount).map(Ok).unwrap_or_else(|| {
+            runtime::with(|runtime| {
+                runtime.atomics.fetch_add(id, offset, rank, amount, Timeout::BLOCK)
+            })
         })
     }
 
     #[inline]
     pub fn compare_swap(&self, rank: Rank, word: usize, expected: u64, new: u64) -> Result<u64> {
         let (id, offset) = (self.own.id, 8 * word as u64);
-        fast::compare_swap(id, offset, rank, expected, new).map(Ok).unwrap_or_else(|| {
+        fast_path::compare_swap(id, offset, rank, expected, new).map(Ok).unwrap_or_else(|| {
             runtime::with(|runtime| {
-                runtime.compare_swap(id, offset, rank, expected, new, Timeout::BLOCK)
+                runtime.atomics.compare_swap(id, offset, rank, expected, new, Timeout::BLOCK)
             })
         })
     }

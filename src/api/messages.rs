@@ -71,7 +71,7 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
         let ((segment, offset, size), timeout) = (from.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.send(segment, offset, size, rank, tag, timeout))
+        runtime::with(|runtime| runtime.tagged.send(segment, offset, size, rank, tag, timeout))
     }
 
     /// Takes the oldest tagged message that `selector` matches. One that is longer than `into` gives
@@ -83,14 +83,14 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<Envelope> {
         let ((segment, offset, size), timeout) = (into.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.receive(segment, offset, size, selector.0, timeout))
+        runtime::with(|runtime| runtime.tagged.receive(segment, offset, size, selector.0, timeout))
             .map(envelope)
     }
 
     /// Describes the message that [`Job::receive`] would take, and leaves it queued.
     pub fn probe(&self, selector: Selector, timeout: impl Into<Timeout>) -> Result<Envelope> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.probe(selector.0, timeout)).map(envelope)
+        runtime::with(|runtime| runtime.tagged.probe(selector.0, timeout)).map(envelope)
     }
 
     /// Sends one of GASPI's passive messages, of up to 65,535 bytes, and returns once it has been
@@ -102,7 +102,7 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
         let ((segment, offset, size), timeout) = (from.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.passive_send(segment, offset, rank, size, timeout))
+        runtime::with(|runtime| runtime.passive.send(segment, offset, rank, size, timeout))
     }
 
     /// Takes a passive message from any rank, and gives the sender. One that is too long is treated
@@ -115,7 +115,7 @@ impl Job {
         let ((segment, offset, size), timeout) = (into.bytes()?, timeout.into());
         runtime::with(|runtime| {
             let size = size.min(runtime.config().passive_transfer_size_max.into());
-            runtime.passive_receive(segment, offset, size, timeout)
+            runtime.passive.receive(segment, offset, size, timeout)
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
+use crate::memory::reduce_op::Combine;
 use crate::runtime;
-use crate::transport::combine::Combine;
 
 /// How two elements combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

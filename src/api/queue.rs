@@ -1,4 +1,4 @@
-//! Posting requests between segments, and waiting for them.
+//! WaitEntry requests between segments, and waiting for them.
 
 use std::sync::Mutex;
 
@@ -6,10 +6,10 @@ use bytemuck::Pod;
 
 use super::{Job, Number, Operation, Remote, Segment, Span, time_left};
 use crate::config::QUEUE_MAX;
-use crate::runtime::{self, Runtime, fast};
+use crate::memory::reduce_op::Combine;
+use crate::runtime::{self, Runtime, fast_path};
 use crate::sync::lock;
 use crate::timeout::Deadline;
-use crate::transport::combine::Combine;
 use crate::{Rank, Result, Timeout};
 
 /// A flag of a segment, which tells its owner that something has arrived.
@@ -23,7 +23,7 @@ pub struct Notification {
 
 /// A stream of requests between segments. Those to one rank take effect in order.
 ///
-/// Posting never waits. A queue takes 1,024 requests between two [waits](Queue::wait), and then
+/// WaitEntry never waits. A queue takes 1,024 requests between two [waits](Queue::wait), and then
 /// gives [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull). Threads may share one, but are
 /// faster with one each. Requests still arrive after their queue is dropped.
 #[derive(Debug)]
@@ -43,10 +43,10 @@ impl<'job> Queue<'job> {
     #[inline]
     pub fn write<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        if fast::write(to.rank, &transfer, self.id) {
+        if fast_path::write(to.rank, &transfer, self.id) {
             return Ok(());
         }
-        runtime::with(|runtime| runtime.write(to.rank, &transfer, self.id))
+        runtime::with(|runtime| runtime.transfers.write(to.rank, &transfer, self.id))
     }
 
     /// Writes, then sets a notification of the target's segment.
@@ -58,10 +58,12 @@ impl<'job> Queue<'job> {
         Notification { id, value }: Notification,
     ) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        if fast::write_notify(to.rank, &transfer, id, value, self.id) {
+        if fast_path::write_notify(to.rank, &transfer, id, value, self.id) {
             return Ok(());
         }
-        runtime::with(|runtime| runtime.write_notify(to.rank, &transfer, id, value, self.id))
+        runtime::with(|runtime| {
+            runtime.transfers.write_notify(to.rank, &transfer, id, value, self.id)
+        })
     }
 
     /// Sets a notification of `rank`, after this queue's earlier writes and accumulates to it.
@@ -74,26 +76,26 @@ impl<'job> Queue<'job> {
     ) -> Result<()> {
         segment.len_of(rank)?;
         let notification = runtime::Notification { segment: segment.memory.own.id, id, value };
-        if fast::notify(rank, notification, self.id) {
+        if fast_path::notify(rank, notification, self.id) {
             return Ok(());
         }
-        runtime::with(|runtime| runtime.notify(rank, notification, self.id))
+        runtime::with(|runtime| runtime.transfers.notify(rank, notification, self.id))
     }
 
     /// Copies from another rank. The elements are in place after [`Queue::wait`].
     #[inline]
     pub fn read<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>) -> Result<()> {
         let transfer = to.paired_with(from)?;
-        if fast::read(from.rank, &transfer, self.id) {
+        if fast_path::read(from.rank, &transfer, self.id) {
             return Ok(());
         }
-        runtime::with(|runtime| runtime.read(from.rank, &transfer, self.id))
+        runtime::with(|runtime| runtime.transfers.read(from.rank, &transfer, self.id))
     }
 
     /// Reads, then sets the notification `id` of the segment of `to` to 1.
     pub fn read_notify<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>, id: u32) -> Result<()> {
         let transfer = to.paired_with(from)?;
-        runtime::with(|runtime| runtime.read_notify(from.rank, &transfer, id, self.id))
+        runtime::with(|runtime| runtime.transfers.read_notify(from.rank, &transfer, id, self.id))
     }
 
     /// Combines elements into those of another rank, each one atomically against all other
@@ -123,17 +125,17 @@ impl<'job> Queue<'job> {
     #[inline]
     fn combine<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>, how: Combine) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        runtime::with(|runtime| runtime.accumulate(to.rank, &transfer, how, self.id))
+        runtime::with(|runtime| runtime.transfers.accumulate(to.rank, &transfer, how, self.id))
     }
 
     /// Completes the requests, and frees their slots. It fails once if any of them has failed.
     #[inline]
     pub fn wait(&self, timeout: impl Into<Timeout>) -> Result<()> {
-        if fast::wait(self.id) {
+        if fast_path::wait(self.id) {
             return Ok(());
         }
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.wait(self.id, timeout))
+        runtime::with(|runtime| runtime.queues.wait(self.id, timeout))
     }
 }
 
@@ -163,7 +165,7 @@ impl Queues {
         let dropped = || (0..QUEUE_MAX as u8).filter(|id| uses[usize::from(*id)] == Use::Dropped);
         let id = match dropped().find(|id| outwait(runtime, *id, Timeout::TEST).is_ok()) {
             Some(id) => id,
-            None => runtime.queue_create().or_else(|error| dropped().next().ok_or(error))?,
+            None => runtime.queues.create().or_else(|error| dropped().next().ok_or(error))?,
         };
         uses[usize::from(id)] = Use::Held;
         drop(uses);
@@ -174,7 +176,7 @@ impl Queues {
         let uses = *lock(&self.0);
         (0..).zip(uses).try_for_each(|(id, state)| match state {
             Use::NotOurs => Ok(()),
-            Use::Held => runtime.wait(id, time_left(deadline)),
+            Use::Held => runtime.queues.wait(id, time_left(deadline)),
             Use::Dropped => outwait(runtime, id, time_left(deadline)),
         })
     }
@@ -182,5 +184,8 @@ impl Queues {
 
 /// Waits on a dropped queue, whose failures nobody wants to hear of.
 fn outwait(runtime: &Runtime, id: u8, timeout: Timeout) -> Result<()> {
-    runtime.wait(id, timeout).or_else(|error| if error.is_timeout() { Err(error) } else { Ok(()) })
+    runtime
+        .queues
+        .wait(id, timeout)
+        .or_else(|error| if error.is_timeout() { Err(error) } else { Ok(()) })
 }

@@ -10,7 +10,7 @@ use super::making::Purpose;
 use super::memory::Memory;
 use super::{Group, Job, Local, Notification, time_left};
 use crate::error::{ensure, error};
-use crate::runtime::{self, Transfer, fast};
+use crate::runtime::{self, Transfer, fast_path};
 use crate::timeout::Deadline;
 use crate::{Rank, Result, Timeout};
 
@@ -115,7 +115,7 @@ impl<'job, T: Pod> Segment<'job, T> {
         let mut timeout = deadline.timeout();
         loop {
             let found = runtime::with(|runtime| {
-                runtime.notify_waitsome(segment, ids.start, count, timeout)
+                runtime.notifications.waitsome(segment, ids.start, count, timeout)
             })?;
             let id = found.ok_or_else(|| error!(NotificationId, "the range {ids:?} is empty"))?;
             if let Some(value) = self.take_notification(id)? {
@@ -129,9 +129,9 @@ impl<'job, T: Pod> Segment<'job, T> {
     #[inline]
     pub fn take_notification(&self, id: u32) -> Result<Option<u32>> {
         let segment = self.memory.own.id;
-        let value = match fast::notify_reset(segment, id) {
+        let value = match fast_path::notify_reset(segment, id) {
             Some(value) => value,
-            None => runtime::with(|runtime| runtime.notify_reset(segment, id))?,
+            None => runtime::with(|runtime| runtime.notifications.reset(segment, id))?,
         };
         Ok((value != 0).then_some(value))
     }

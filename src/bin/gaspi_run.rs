@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    gaspi_rs::tools::run::main()
+    gaspi_rs::tools::launcher::main()
 }

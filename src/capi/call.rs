@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::enums::gaspi_return_t::{self, GASPI_SUCCESS};
 use crate::observe::{self, Event};
 use crate::runtime::{self, Runtime};
-use crate::{Error, Result, report};
+use crate::{Error, Result, log};
 
 /// One function of the API.
 pub struct Call {
@@ -57,7 +57,7 @@ impl Call {
         if let Some(cause) = error.cause() {
             let bit = 1 << (code as i32 - gaspi_return_t::GASPI_ERROR as i32);
             if self.reported.fetch_or(bit, Relaxed) & bit == 0 {
-                report::line(format_args!("{}: {cause} ({code:?})", self.name));
+                log::line(format_args!("{}: {cause} ({code:?})", self.name));
             }
         }
         code

@@ -44,6 +44,6 @@ mod prelude {
     pub(super) use super::types::*;
     pub(super) use crate::error::{ensure, error};
     pub(super) use crate::observe::{self, Event, Kind};
-    pub(super) use crate::runtime::{self, Runtime, fast};
+    pub(super) use crate::runtime::{self, Runtime, fast_path};
     pub(super) use crate::{ErrorKind, Result, Timeout};
 }

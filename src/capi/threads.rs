@@ -135,7 +135,7 @@ pub extern "C" fn pgaspi_threads_sync_all(
     let barrier = || {
         call!(gaspi_threads_sync_all).observed(
             |_| Event::new(Kind::Barrier).detail("group", group.get()),
-            |runtime| runtime.barrier(group.get(), timeout(timeout_ms)),
+            |runtime| runtime.collectives.barrier(group.get(), timeout(timeout_ms)),
         )
     };
     team::current().map_or_else(|_| barrier(), |team| team.meet(Some(&barrier)))

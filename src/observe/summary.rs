@@ -1,20 +1,20 @@
 //! The statistics in words. Every line names its rank, so the lines of a job can be sorted.
 
 use super::counters::{self, Counter};
-use crate::report;
+use crate::log;
 
 pub fn print() {
     for &counter in Counter::ALL {
         if counter.is_time() {
-            report::line(format_args!("stats: {counter:?} {:.3} ms", counter.fractional()));
+            log::line(format_args!("stats: {counter:?} {:.3} ms", counter.fractional()));
         } else {
-            report::line(format_args!("stats: {counter:?} {}", counter.whole()));
+            log::line(format_args!("stats: {counter:?} {}", counter.whole()));
         }
     }
     for (peer, traffic) in counters::TRAFFIC.get().into_iter().flatten().enumerate() {
         let (written, read, sent) = (traffic.written.get(), traffic.read.get(), traffic.sent.get());
         if (written, read, sent) != (0, 0, 0) {
-            report::line(format_args!(
+            log::line(format_args!(
                 "stats: bytes with rank {peer}: {written} written, {read} read, {sent} sent"
             ));
         }
@@ -37,5 +37,5 @@ fn print_waiting() {
     let used = times.iter().filter(|(_, time)| *time > 0);
     let shares: String =
         used.map(|(name, time)| format!("; {name} {:.3}", milliseconds(*time))).collect();
-    report::line(format_args!("stats: waited {waited:.3} ms of {run:.3} ms{shares}"));
+    log::line(format_args!("stats: waited {waited:.3} ms of {run:.3} ms{shares}"));
 }

@@ -13,7 +13,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Event;
 use crate::os::memory::file_size_limit;
-use crate::{Error, ErrorKind, Rank, Result, report};
+use crate::{Error, ErrorKind, Rank, Result, log};
 
 /// Viewers want thread ids that are unique in the job and not 0, so each rank gets a range.
 const IDS_PER_RANK: u32 = 10_000;
@@ -119,7 +119,7 @@ impl TraceFile {
     /// A trace that cannot be written ends there, and the job goes on.
     fn append(&mut self, text: String) {
         let Err(error) = self.try_append(text) else { return };
-        report::line(format_args!("the trace in {} ends here: {error}", self.path.display()));
+        log::line(format_args!("the trace in {} ends here: {error}", self.path.display()));
         if let Some(file) = self.file.take() {
             // The closing line had this room before, and nothing more can be done if it has not now.
             let _ = file.write_all_at(self.closing_line.as_bytes(), self.length);

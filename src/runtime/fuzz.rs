@@ -1,15 +1,15 @@
 //! What the parsers of the core promise for any bytes.
 
-use super::join::Card;
-use super::letters::{Letter, split_eager};
+use super::am::message::{ActiveMessage, split_eager};
+use super::init::Card;
 use crate::fuzz::encodes_back;
 use crate::wire::Wire;
 
-pub fn letter(bytes: &[u8]) {
-    encodes_back::<Letter>(bytes);
+pub fn message(bytes: &[u8]) {
+    encodes_back::<ActiveMessage>(bytes);
     let mut rest = bytes;
-    let eager = match Letter::take(&mut rest) {
-        Some(Letter::Eager { tag }) => Some((tag, rest)),
+    let eager = match ActiveMessage::take(&mut rest) {
+        Some(ActiveMessage::Eager { tag }) => Some((tag, rest)),
         _ => None,
     };
     assert_eq!(split_eager(bytes), eager);

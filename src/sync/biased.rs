@@ -1,12 +1,12 @@
 //! A counter that costs no locked instruction while only one thread uses it.
 //!
-//! The first thread owns it, and changes it with plain stores under a quick pin. A second thread
-//! ends that for good: it marks the counter, and waits until the owner has left its pin.
+//! The first thread owns it, and changes it with plain stores under a fast guard. A second thread
+//! ends that for good: it marks the counter, and waits until the owner has left its guard.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::epoch::{self, QuickPin};
+use super::epoch::{self, FastGuard};
 
 // Other values name the owner.
 const UNUSED: usize = 0;
@@ -28,10 +28,10 @@ impl Biased {
 
     /// Stores what `change` gives. False if that is `None`, or if this needs [`Biased::update`].
     #[inline(always)]
-    pub fn update_quickly(&self, pin: &QuickPin, change: impl Fn(u32) -> Option<u32>) -> bool {
+    pub fn try_update_fast(&self, guard: &FastGuard, change: impl Fn(u32) -> Option<u32>) -> bool {
         // Acquire pairs with the Release store in `share`.
         match self.owner.load(Acquire) {
-            owner if owner == pin.thread() => {
+            owner if owner == guard.thread() => {
                 change(self.get()).map(|new| self.count.store(new, Relaxed)).is_some()
             }
             SHARED => self.count.fetch_update(Relaxed, Relaxed, change).is_ok(),
@@ -53,7 +53,7 @@ impl Biased {
     fn share(&self, thread: usize) {
         if self.owner.compare_exchange(UNUSED, thread, Relaxed, Relaxed).is_err() {
             self.owner.store(CHANGING, Relaxed);
-            epoch::outwait_quick_pins();
+            epoch::await_fast_guards();
             // Passes on what the wait has acquired: the owner's last plain store.
             self.owner.store(SHARED, Release);
         }
@@ -67,9 +67,10 @@ mod tests {
     #[test]
     fn no_update_is_lost_when_a_second_thread_comes() {
         let add = |counter: &Biased| {
-            // SAFETY: this thread holds no pin.
-            let pin = unsafe { QuickPin::new() };
-            if !pin.is_some_and(|pin| counter.update_quickly(&pin, |count| Some(count + 1))) {
+            // SAFETY: this thread holds no guard.
+            let guard = unsafe { FastGuard::new() };
+            if !guard.is_some_and(|guard| counter.try_update_fast(&guard, |count| Some(count + 1)))
+            {
                 counter.update(|count| Some(count + 1));
             }
         };

@@ -25,7 +25,7 @@ static REGISTRY: Mutex<Registry> =
 static HAS_MEMBARRIER: Lazy<bool> =
     Lazy::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
 
-/// Set in the record while a pin is not a quick one.
+/// Set in the record while a guard is not a fast one.
 const SLOW: u64 = 1;
 
 // It has no destructor, so it works in exit handlers.
@@ -38,7 +38,7 @@ fn unfenced() -> Option<&'static Reader> {
     unsafe { thread_word::get().cast::<Reader>().as_ref() }
 }
 
-/// The epochs in which a thread took its outermost [`Pin`] and [`Stay`], or 0.
+/// The epochs in which a thread took its outermost [`Guard`] and [`RuntimeGuard`], or 0.
 #[derive(Default)]
 #[repr(align(128))]
 struct Reader {
@@ -137,26 +137,26 @@ impl Drop for Hold {
 
 /// Keeps everything that this thread loads alive. It is not held while waiting for another rank,
 /// since it holds up all freeing.
-pub struct Pin(Hold);
+pub struct Guard(Hold);
 
-impl Pin {
+impl Guard {
     #[inline]
     pub fn new() -> Self {
         Self(Hold::nested(|reader| &reader.pinned))
     }
 }
 
-/// The cheapest pin. Its holder takes no lock and waits for nothing.
-pub struct QuickPin(Pin);
+/// The cheapest guard. Its holder takes no lock and waits for nothing.
+pub struct FastGuard(Guard);
 
-impl QuickPin {
-    /// `None` if this thread needs [`Pin::new`].
+impl FastGuard {
+    /// `None` if this thread needs [`Guard::new`].
     ///
     /// # Safety
-    /// The thread must hold no other pin.
+    /// The thread must hold no other guard.
     #[inline(always)]
     pub unsafe fn new() -> Option<Self> {
-        Some(Self(Pin(Hold::new(&unfenced()?.pinned, 0, 0))))
+        Some(Self(Guard(Hold::new(&unfenced()?.pinned, 0, 0))))
     }
 
     /// The same as [`this_thread`].
@@ -166,10 +166,10 @@ impl QuickPin {
     }
 }
 
-impl std::ops::Deref for QuickPin {
-    type Target = Pin;
+impl std::ops::Deref for FastGuard {
+    type Target = Guard;
     #[inline(always)]
-    fn deref(&self) -> &Pin {
+    fn deref(&self) -> &Guard {
         &self.0
     }
 }
@@ -181,9 +181,9 @@ pub fn this_thread() -> usize {
     ptr::from_ref(&reader.pinned).addr()
 }
 
-/// Returns once the other threads' quick pins from before the call have ended. Later ones see what
+/// Returns once the other threads' fast guards from before the call have ended. Later ones see what
 /// the caller has stored.
-pub fn outwait_quick_pins() {
+pub fn await_fast_guards() {
     // Pairs with the Acquire load in `Hold::new`.
     let epoch = EPOCH.fetch_add(2, Release);
     let (own, readers) = (this_thread(), lock(&REGISTRY).readers.clone());
@@ -197,7 +197,7 @@ pub fn outwait_quick_pins() {
         .filter(|word| ptr::from_ref(*word).addr() != own)
     {
         // Pairs with the Release store that ends a hold.
-        let is_older = |pin: u64| pin != 0 && pin & SLOW == 0 && pin <= epoch;
+        let is_older = |guard: u64| guard != 0 && guard & SLOW == 0 && guard <= epoch;
         while is_older(word.load(Acquire)) {
             std::thread::yield_now();
         }
@@ -210,26 +210,26 @@ fn barrier() -> bool {
     !*HAS_MEMBARRIER || membarrier(MembarrierCommand::PrivateExpedited).is_ok()
 }
 
-/// Keeps only what a [`Root`] holds alive, and may last for ever.
-pub struct Stay(#[allow(dead_code)] Hold);
+/// Keeps only what a [`RuntimePtr`] holds alive, and may last for ever.
+pub struct RuntimeGuard(#[allow(dead_code)] Hold);
 
-impl Stay {
+impl RuntimeGuard {
     #[inline]
     pub fn new() -> Self {
         Self(Hold::nested(|reader| &reader.staying))
     }
 }
 
-/// Whether this thread holds a pin or a stay, as it may under a signal handler.
+/// Whether this thread holds a guard or a stay, as it may under a signal handler.
 pub fn is_held_here() -> bool {
     READER.get().is_some_and(|own| own.pinned.load(Relaxed) | own.staying.load(Relaxed) != 0)
 }
 
 /// A value that pinned threads read with no lock. All zeros is the empty state.
 #[repr(transparent)]
-pub struct Published<T: Send + Sync + 'static>(AtomicPtr<T>);
+pub struct RcuPtr<T: Send + Sync + 'static>(AtomicPtr<T>);
 
-impl<T: Send + Sync + 'static> Published<T> {
+impl<T: Send + Sync + 'static> RcuPtr<T> {
     pub const fn empty() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
@@ -242,8 +242,8 @@ impl<T: Send + Sync + 'static> Published<T> {
     }
 
     #[inline(always)]
-    pub fn get<'a>(&'a self, _pin: &'a Pin) -> Option<&'a T> {
-        // SAFETY: a replaced value is freed only after the pins from before have ended.
+    pub fn get<'a>(&'a self, _guard: &'a Guard) -> Option<&'a T> {
+        // SAFETY: a replaced value is freed only after the guards from before have ended.
         // Acquire pairs with the swap that published it.
         unsafe { self.0.load(Acquire).as_ref() }
     }
@@ -267,7 +267,7 @@ impl<T: Send + Sync + 'static> Published<T> {
     }
 }
 
-impl<T: Send + Sync + 'static> Drop for Published<T> {
+impl<T: Send + Sync + 'static> Drop for RcuPtr<T> {
     fn drop(&mut self) {
         let value = *self.0.get_mut();
         if !value.is_null() {
@@ -277,12 +277,12 @@ impl<T: Send + Sync + 'static> Drop for Published<T> {
     }
 }
 
-/// A published value that a [`Stay`] keeps alive too.
-pub struct Root<T: Send + Sync + 'static>(Published<T>);
+/// A published value that a [`RuntimeGuard`] keeps alive too.
+pub struct RuntimePtr<T: Send + Sync + 'static>(RcuPtr<T>);
 
-impl<T: Send + Sync + 'static> Root<T> {
+impl<T: Send + Sync + 'static> RuntimePtr<T> {
     pub const fn empty() -> Self {
-        Self(Published::empty())
+        Self(RcuPtr::empty())
     }
 
     /// Only a hint, so it orders nothing.
@@ -292,12 +292,12 @@ impl<T: Send + Sync + 'static> Root<T> {
     }
 
     #[inline(always)]
-    pub fn get<'a>(&'a self, pin: &'a Pin) -> Option<&'a T> {
-        self.0.get(pin)
+    pub fn get<'a>(&'a self, guard: &'a Guard) -> Option<&'a T> {
+        self.0.get(guard)
     }
 
     #[inline(always)]
-    pub fn visit<'a>(&'a self, _stay: &'a Stay) -> Option<&'a T> {
+    pub fn visit<'a>(&'a self, _stay: &'a RuntimeGuard) -> Option<&'a T> {
         // SAFETY: a replaced root is freed only after the stays from before have ended.
         // Acquire pairs with the swap that published it.
         unsafe { self.0.0.load(Acquire).as_ref() }
@@ -327,9 +327,9 @@ pub fn collect() -> bool {
         let epochs = registry.readers.iter().map(|reader| word(reader).load(Acquire));
         epochs.filter(|epoch| *epoch != 0).min().unwrap_or(u64::MAX)
     };
-    let (pin, stay) = (oldest(|reader| &reader.pinned), oldest(|reader| &reader.staying));
+    let (guard, stay) = (oldest(|reader| &reader.pinned), oldest(|reader| &reader.staying));
     let is_free =
-        |item: &mut Garbage| item.epoch < pin && (!item.outlives_stays || item.epoch < stay);
+        |item: &mut Garbage| item.epoch < guard && (!item.outlives_stays || item.epoch < stay);
     let free: Vec<_> = registry.garbage.extract_if(.., is_free).collect();
     let finished = registry.garbage.is_empty();
     // Destructors may publish and retire.
@@ -345,15 +345,15 @@ mod tests {
     #[test]
     fn a_value_lives_until_the_pins_from_before_its_replacement_end() {
         let value = Arc::new(7);
-        let cell = Published::empty();
+        let cell = RcuPtr::empty();
         cell.set(Some(Arc::clone(&value)));
-        let pin = Pin::new();
-        let seen = cell.get(&pin).unwrap();
+        let guard = Guard::new();
+        let seen = cell.get(&guard).unwrap();
         cell.set(None);
-        drop(Pin::new());
+        drop(Guard::new());
         assert!(!collect());
         assert_eq!((*seen, Arc::strong_count(&value)), (7, 2));
-        drop(pin);
+        drop(guard);
         while Arc::strong_count(&value) > 1 {
             collect();
         }

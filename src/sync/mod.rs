@@ -1,8 +1,8 @@
 //! The synchronisation that the transports and the core are built from.
 
-pub mod bell;
 pub mod biased;
 pub mod epoch;
+pub mod event_count;
 mod thread_word;
 
 use std::ops::Deref;

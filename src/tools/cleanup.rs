@@ -9,9 +9,9 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use super::messages::Ending;
 use super::remote_shell::RemoteShell;
 use super::{cause, failed, leftovers, print};
+use crate::bootstrap::{hosts, machinefile};
 use crate::error::{ensure, error};
-use crate::startup::{hosts, machinefile};
-use crate::{Result, report, settings};
+use crate::{Result, log, settings};
 
 /// Remote shells that run at once.
 const PARALLEL_MAX: usize = 64;
@@ -56,7 +56,7 @@ fn clean(matches: &ArgMatches) -> Result<ExitCode> {
             batch.iter().map(|(host, _)| clean_there(&shell, host, all)).collect();
         for ((host, _), child) in batch.iter().zip(children) {
             if let Err(error) = child.and_then(|child| finish(child, start, patience)) {
-                report::raw(format!("gaspi_cleanup: {host}: {}\n", cause(&error)).as_bytes());
+                log::raw(format!("gaspi_cleanup: {host}: {}\n", cause(&error)).as_bytes());
                 status = ExitCode::FAILURE;
             }
         }

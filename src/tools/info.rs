@@ -7,11 +7,11 @@ use clap::{Arg, Command, value_parser};
 
 use super::{cause, print, processes, query, remote_shell};
 use crate::Result;
+use crate::bootstrap::protocol::VERSION;
+use crate::bootstrap::slurm::Allocation;
+use crate::bootstrap::{hosts, pmix};
 use crate::settings::{self, Described};
-use crate::startup::protocol::VERSION;
-use crate::startup::slurm::Allocation;
-use crate::startup::{hosts, pmix};
-use crate::transport::fabric;
+use crate::transport::ofi;
 
 const WIDTH: usize = 96;
 
@@ -42,7 +42,7 @@ fn describe() -> Result<()> {
     });
     print(entry("Slurm", [slurm.unwrap_or_else(|error| cause(&error))]))?;
     print(entry("PMIx", [pmix::survey()]))?;
-    print(entry("libfabric", fabric::survey().unwrap_or_else(|error| vec![cause(&error)])))?;
+    print(entry("libfabric", ofi::survey().unwrap_or_else(|error| vec![cause(&error)])))?;
     settings::check_all()
 }
 

@@ -7,8 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use super::processes::{self, Process};
 use super::signals;
 use crate::Result;
-use crate::startup::protocol::Ticket;
-use crate::startup::token;
+use crate::bootstrap::protocol::Ticket;
+use crate::bootstrap::token;
 
 const SOCKET_PREFIX: &str = "gaspi-rs/agent/";
 /// Each pass finds what was forked during the one before.

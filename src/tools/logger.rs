@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Arg, Command, value_parser};
 
 use super::{failed, print};
-use crate::{Result, report, settings};
+use crate::{Result, log, settings};
 
 /// The kernel grants as much of this as its limit allows.
 const BUFFER_BYTES: usize = 64 << 20;
@@ -39,9 +39,7 @@ fn listen(port: u16) -> Result<ExitCode> {
         let dropped = dropped(&socket);
         if dropped > reported {
             let lost = dropped - std::mem::replace(&mut reported, dropped);
-            report::raw(
-                format!("gaspi_logger: lost {lost} messages that came too fast\n").as_bytes(),
-            );
+            log::raw(format!("gaspi_logger: lost {lost} messages that came too fast\n").as_bytes());
         }
     }
 }

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use crate::Rank;
-use crate::startup::frame::Blob;
-use crate::startup::protocol::{REVISION, ToRank, VERSION};
+use crate::bootstrap::frame::Blob;
+use crate::bootstrap::protocol::{REVISION, ToRank, VERSION};
 use crate::wire::{Wire, wire_enum, wire_struct};
 
 /// Begins the line that ends whatever a login shell prints. Frames follow that line.

@@ -6,13 +6,13 @@
 mod agent;
 pub mod cleanup;
 pub mod info;
+pub mod launcher;
 mod leftovers;
 pub mod logger;
 mod messages;
 mod processes;
 mod query;
 mod remote_shell;
-pub mod run;
 mod signals;
 
 use std::ffi::OsString;
@@ -23,15 +23,15 @@ use clap::{ArgMatches, Command};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::messages::fuzz;
-use crate::{Error, Result, report};
+use crate::{Error, Result, log};
 
 /// Runs a tool with its command line. Every failure is one line on stderr and status 1.
 fn run_tool(command: Command, body: impl FnOnce(&ArgMatches) -> Result<ExitCode>) -> ExitCode {
     let name = command.get_name().to_owned();
-    let command = command.version(crate::startup::protocol::VERSION).args_override_self(true);
+    let command = command.version(crate::bootstrap::protocol::VERSION).args_override_self(true);
     match command.try_get_matches() {
         Ok(arguments) => body(&arguments).unwrap_or_else(|error| {
-            report::raw(format!("{name}: {}\n", cause(&error)).as_bytes());
+            log::raw(format!("{name}: {}\n", cause(&error)).as_bytes());
             ExitCode::FAILURE
         }),
         Err(error) => {

@@ -1,11 +1,11 @@
 //! Moving bytes between ranks: shared memory within a node, libfabric between nodes.
 
-pub mod cells;
-pub mod combine;
-pub mod copy;
-pub mod fabric;
-pub mod region;
+pub mod local_segment;
+pub mod ofi;
+pub mod rank_map;
+pub mod remote_segment;
 pub mod request;
+mod router;
 pub mod shm;
-pub mod snapshot;
-pub mod view;
+
+pub use router::Transport;

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::region::Region;
-use super::shm::pool::Place;
+use super::local_segment::LocalSegment;
 use crate::Rank;
+use crate::memory::pool::ShmRange;
 use crate::wire::{wire_enum, wire_struct};
 
 wire_struct! {
     /// How a rank on another node names a segment.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct RemoteKey {
-        /// The owner's [`Region::serial`].
-        pub serial: u64,
+        /// The owner's [`LocalSegment::generation`].
+        pub generation: u64,
         pub key: u64,
         /// What RMA calls offset 0.
         pub base: u64,
@@ -26,7 +26,7 @@ wire_enum! {
     pub enum Data {
         0 => Home,
         /// In the home of another segment, which has that many notifications.
-        1 => Inside { parent: Place, notifications: u32, offset: u64 },
+        1 => Inside { parent: ShmRange, notifications: u32, offset: u64 },
         /// In the owner's private memory.
         2 => User,
     }
@@ -41,7 +41,7 @@ wire_struct! {
         pub address: u64,
         pub size: u64,
         pub notifications: u32,
-        pub home: Place,
+        pub home: ShmRange,
         pub data: Data,
         pub key: RemoteKey,
     }
@@ -99,7 +99,7 @@ wire_struct! {
 /// A checked byte range on both sides. It may be empty.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
-    pub local: &'a Arc<Region>,
+    pub local: &'a Arc<LocalSegment>,
     pub local_offset: u64,
     pub remote: RemoteKey,
     pub remote_offset: u64,
@@ -120,7 +120,7 @@ pub enum Step<'a> {
     },
     /// Sets a notification of this rank to 1 once the reads before it have succeeded.
     NotifyHere {
-        local: &'a Arc<Region>,
+        local: &'a Arc<LocalSegment>,
         id: u32,
     },
 }
@@ -135,12 +135,12 @@ pub enum Failure {
 }
 
 /// The core, as a transport calls it from any thread.
-pub trait Inbox: Send + Sync {
-    /// Takes one letter. Letters of one sender come in order and one at a time. This never waits
-    /// for another rank, and it may send letters.
-    fn letter(&self, from: Rank, bytes: &[u8]);
+pub trait AmHandler: Send + Sync {
+    /// Takes one message. Messages of one sender come in order and one at a time. This never waits
+    /// for another rank, and it may send messages.
+    fn handle(&self, from: Rank, bytes: &[u8]);
 
-    /// Something that a thread may be waiting for has happened: a letter, a completion, or a
-    /// change of presence. Cheap when nobody sleeps.
+    /// Something that a thread may be waiting for has happened: a message, a completion, or a
+    /// change of peer_state. Cheap when nobody sleeps.
     fn wake(&self);
 }

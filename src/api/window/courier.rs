@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use crate::api::memory::{Owned, SEGMENT_IDS};
 use crate::api::time_left;
+use crate::memory::reduce_op::Combine;
+use crate::memory::snapshot::settle;
 use crate::runtime::{self, Direction, Notification, Runtime, Transfer};
 use crate::sync::lock;
 use crate::timeout::Deadline;
-use crate::transport::combine::Combine;
-use crate::transport::snapshot::settle;
 use crate::{Error, ErrorKind, Rank, Result, Timeout};
 
 const STAGING_BYTES: usize = 4 << 20;
@@ -50,7 +50,7 @@ struct Staging {
 impl Courier {
     pub fn new(runtime: &Runtime) -> Result<Self> {
         let segment = Owned::allocate(runtime, SEGMENT_IDS as u8 - 1, STAGING_BYTES as u64)?;
-        let (queue, signals) = (runtime.queue_create()?, runtime.queue_create()?);
+        let (queue, signals) = (runtime.queues.create()?, runtime.queues.create()?);
         let staging = Staging { segment, queue, used: 0, sender: None, failures: HashMap::new() };
         Ok(Self { staging: Mutex::new(staging), signals })
     }
@@ -62,7 +62,12 @@ impl Courier {
         runtime::with(|runtime| {
             // SAFETY: a write only reads the slice, and only during the call.
             let done = unsafe {
-                runtime.move_direct((Direction::Write, how), local, (to.window, to.rank), offset)
+                runtime.delivery.move_direct(
+                    (Direction::Write, how),
+                    local,
+                    (to.window, to.rank),
+                    offset,
+                )
             }?;
             if done { Ok(()) } else { lock(&self.staging).put(runtime, to, bytes, how) }
         })
@@ -74,7 +79,7 @@ impl Courier {
         runtime::with(|runtime| {
             // SAFETY: the slice is borrowed mutably, and is written only during the call.
             let done = unsafe {
-                runtime.move_direct(
+                runtime.delivery.move_direct(
                     (Direction::Read, None),
                     local,
                     (from.window, from.rank),
@@ -116,10 +121,10 @@ impl Courier {
         let notification = Notification { segment: window, id, value: 1 };
         runtime::with(|runtime| {
             loop {
-                match runtime.notify(rank, notification, self.signals) {
+                match runtime.transfers.notify(rank, notification, self.signals) {
                     // Nobody waits for these, and they arrive all the same.
                     Err(error) if error.kind() == ErrorKind::QueueFull => {
-                        runtime.queue_purge(self.signals)?;
+                        runtime.queues.purge(self.signals)?;
                     }
                     outcome => return outcome,
                 }
@@ -132,7 +137,7 @@ impl Staging {
     /// Waits for everything in flight, and keeps a failure for its window.
     fn drain(&mut self, runtime: &Runtime, timeout: Timeout) -> Result<()> {
         let Some(window) = self.sender else { return Ok(()) };
-        match runtime.wait(self.queue, timeout) {
+        match runtime.queues.wait(self.queue, timeout) {
             Err(error) if error.is_timeout() => return Err(error),
             Err(failure) => _ = self.failures.entry(window).or_insert(failure),
             Ok(()) => {}
@@ -151,7 +156,7 @@ impl Staging {
     ) -> Result<Transfer> {
         if self.sender != Some(remote.window)
             || self.used + size > STAGING_BYTES
-            || runtime.queue_size(self.queue)? == runtime.config().queue_size_max
+            || runtime.queues.size(self.queue)? == runtime.config().queue_size_max
         {
             self.drain(runtime, Timeout::BLOCK)?;
         }
@@ -177,9 +182,9 @@ impl Staging {
             let transfer = self.reserve(runtime, to, number * PIECE_BYTES, piece.len())?;
             self.segment.elements(0).write(transfer.local_offset as usize, piece)?;
             match how {
-                None => runtime.write(to.rank, &transfer, self.queue)?,
+                None => runtime.transfers.write(to.rank, &transfer, self.queue)?,
                 Some(how) => {
-                    runtime.accumulate(to.rank, &transfer, how, self.queue)?;
+                    runtime.transfers.accumulate(to.rank, &transfer, how, self.queue)?;
                 }
             }
         }
@@ -191,8 +196,8 @@ impl Staging {
             // The wait below then speaks of this read alone.
             self.drain(runtime, Timeout::BLOCK)?;
             let transfer = self.reserve(runtime, from, number * STAGING_BYTES, piece.len())?;
-            runtime.read(from.rank, &transfer, self.queue)?;
-            let outcome = runtime.wait(self.queue, Timeout::BLOCK);
+            runtime.transfers.read(from.rank, &transfer, self.queue)?;
+            let outcome = runtime.queues.wait(self.queue, Timeout::BLOCK);
             (self.used, self.sender) = (0, None);
             outcome?;
             self.segment.elements(0).read(transfer.local_offset as usize, piece)?;

@@ -15,7 +15,7 @@ use super::courier::Address;
 use crate::api::Group;
 use crate::api::memory::{Memory, PAGE, not_a_member};
 use crate::error::ensure;
-use crate::runtime::{self, Runtime, Vigil};
+use crate::runtime::{self, ReportedWait, Runtime};
 use crate::timeout::Deadline;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
@@ -174,9 +174,9 @@ impl<'a> Lock<'a> {
         let ticket = self.add(TICKETS, 1)? + 1;
         let (window, signal) = (self.memory.own.id, u32::from(target));
         self.publish(Slot::new(self.mode, ticket, false))?;
-        let mut vigil = Vigil::new(runtime, deadline);
+        let mut vigil = ReportedWait::new(runtime, deadline);
         loop {
-            runtime.notify_reset(window, signal)?;
+            runtime.notifications.reset(window, signal)?;
             let state = self.add(STATE, 0)?;
             ensure!(
                 state & POISONED == 0,

@@ -19,8 +19,8 @@ use super::making::Purpose;
 use super::memory::Memory;
 use super::{Group, Local, Number, Operation, time_left};
 use crate::error::{ensure, error};
+use crate::memory::reduce_op::Combine;
 use crate::timeout::Deadline;
-use crate::transport::combine::Combine;
 use crate::{Error, Rank, Result, Timeout, runtime};
 
 /// An array with a part on each member of a group, which all of them can access.

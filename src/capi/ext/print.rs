@@ -9,7 +9,7 @@ use crate::capi::arguments::Void;
 use crate::capi::configuration;
 use crate::capi::prelude::*;
 use crate::capi::standard::errors::phrase;
-use crate::control::logger;
+use crate::diagnostics::logger;
 use crate::os::numa;
 
 /// The most bytes of a message, its prefix included.

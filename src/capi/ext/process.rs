@@ -47,7 +47,7 @@ pub extern "C" fn pgaspi_proc_ping(
 ) -> gaspi_return_t {
     call!(gaspi_proc_ping).observed(
         |_| Event::new(Kind::Other).peer(rank.get()),
-        |runtime| runtime.ping(rank.get(), timeout(timeout_ms)),
+        |runtime| runtime.health.ping(rank.get(), timeout(timeout_ms)),
     )
 }
 

@@ -13,7 +13,7 @@ pub extern "C" fn pgaspi_segment_avail_local(
 ) -> gaspi_return_t {
     call!(gaspi_segment_avail_local).with(|runtime| {
         avail_seg_id.check("avail_seg_id")?;
-        avail_seg_id.store("avail_seg_id", runtime.segment_free_id()?)
+        avail_seg_id.store("avail_seg_id", runtime.segments.free_id()?)
     })
 }
 
@@ -28,7 +28,7 @@ pub extern "C" fn pgaspi_segment_size(
     size: Out<gaspi_size_t>,
 ) -> gaspi_return_t {
     call!(gaspi_segment_size)
-        .with(|runtime| store_lookup(size, "size", runtime.segment_size(seg_id.get(), rank.get())))
+        .with(|runtime| store_lookup(size, "size", runtime.segments.size(seg_id.get(), rank.get())))
 }
 
 /// Stores the most elements of a list. Before init, it still stores the configured value.

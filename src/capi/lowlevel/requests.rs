@@ -82,9 +82,9 @@ pub extern "C" fn pgaspi_operation_submit(
                 Notification { segment, id, value: notification_value },
                 queue,
             );
-            runtime.submit(queue, timeout(timeout_ms), || match operation {
-                GASPI_OP_NOTIFY => runtime.post_notification(post),
-                _ => runtime.post_one(post, &transfer),
+            runtime.requests.submit(queue, timeout(timeout_ms), || match operation {
+                GASPI_OP_NOTIFY => runtime.transfers.post_notification(post),
+                _ => runtime.transfers.post_one(post, &transfer),
             })?;
             Ok((post.direction, if operation == GASPI_OP_NOTIFY { 0 } else { size }))
         },
@@ -120,7 +120,9 @@ pub extern "C" fn pgaspi_operation_list_submit(
         |runtime| {
             let post = post(one_of(&LISTS, operation)?, tag, rank, notification, queue);
             let transfers = || list.transfers(runtime, queue);
-            runtime.submit(queue, timeout(timeout_ms), || runtime.post_list(post, transfers()?))?;
+            runtime.requests.submit(queue, timeout(timeout_ms), || {
+                runtime.transfers.post_list(post, transfers()?)
+            })?;
             Ok((post.direction, transfers()?.map(|transfer| transfer.size).sum()))
         },
     )
@@ -169,7 +171,7 @@ pub extern "C" fn pgaspi_request_wait(
             }
             let mut count = 0;
             let outcome =
-                runtime.request_wait(queue.get(), max, timeout(timeout_ms), |completion| {
+                runtime.requests.wait(queue.get(), max, timeout(timeout_ms), |completion| {
                     let error = if completion.succeeded {
                         GASPI_SUCCESS
                     } else {

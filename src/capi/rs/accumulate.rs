@@ -34,7 +34,7 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate(
     let how = unsafe { describe(operation, datatype, scale) };
     if !observe::is_on()
         && let Ok(how) = how
-        && fast::accumulate(rank, &in_bytes(elements, how), how, queue)
+        && fast_path::accumulate(rank, &in_bytes(elements, how), how, queue)
     {
         return GASPI_SUCCESS;
     }
@@ -44,7 +44,7 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate(
             |runtime| {
                 let how = how?;
                 let transfer = in_bytes(elements, how);
-                runtime.accumulate(rank, &transfer, how, queue).map(|()| transfer.size)
+                runtime.transfers.accumulate(rank, &transfer, how, queue).map(|()| transfer.size)
             },
         )
     })
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate_list(
             // SAFETY: the caller's `scale` is null or points to an element of that type.
             let how = unsafe { describe(operation, datatype, scale) }?;
             let transfers = list.transfers(runtime, queue)?.map(|elements| in_bytes(elements, how));
-            runtime.accumulate_list(rank, transfers.clone(), how, queue)?;
+            runtime.transfers.accumulate_list(rank, transfers.clone(), how, queue)?;
             Ok(transfers.map(|transfer| transfer.size).sum())
         },
     )

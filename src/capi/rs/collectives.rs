@@ -29,7 +29,9 @@ pub unsafe extern "C" fn pgaspi_rs_broadcast(
         |runtime| {
             check_buffer(buffer, size, "buffer")?;
             // SAFETY: the caller's buffer has `size` bytes.
-            unsafe { runtime.broadcast(buffer.cast(), size, root.get(), group, timeout) }
+            unsafe {
+                runtime.collectives.broadcast(buffer.cast(), size, root.get(), group, timeout)
+            }
         },
     )
 }
@@ -51,7 +53,9 @@ pub unsafe extern "C" fn pgaspi_rs_allgather(
         |runtime| {
             check_buffers(send, receive, size)?;
             // SAFETY: the caller's `send` has one block, and its `receive` one for each member.
-            unsafe { runtime.allgather(send.cast(), receive.cast(), size, group, timeout) }
+            unsafe {
+                runtime.collectives.allgather(send.cast(), receive.cast(), size, group, timeout)
+            }
         },
     )
 }
@@ -73,7 +77,9 @@ pub unsafe extern "C" fn pgaspi_rs_alltoall(
         |runtime| {
             check_buffers(send, receive, size)?;
             // SAFETY: the caller's buffers have a block for each member.
-            unsafe { runtime.alltoall(send.cast(), receive.cast(), size, group, timeout) }
+            unsafe {
+                runtime.collectives.alltoall(send.cast(), receive.cast(), size, group, timeout)
+            }
         },
     )
 }
@@ -103,6 +109,7 @@ pub unsafe extern "C" fn pgaspi_rs_allreduce(
             // SAFETY: the caller's buffers have `count` elements of that type.
             unsafe {
                 runtime
+                    .collectives
                     .allreduce_unbounded(send, receive, count, operation, datatype, group, timeout)
             }
         },
@@ -120,7 +127,7 @@ pub extern "C" fn pgaspi_rs_fence(
 ) -> gaspi_return_t {
     call!(gaspi_rs_fence).observed(
         |_| Event::new(Kind::Collective).detail("group", group.get()),
-        |runtime| runtime.fence(group.get(), timeout(timeout_ms)),
+        |runtime| runtime.collectives.fence(group.get(), timeout(timeout_ms)),
     )
 }
 

@@ -35,7 +35,7 @@ pub extern "C" fn pgaspi_rs_send(
     let (segment, rank) = (segment_id_local.get(), rank.get());
     call!(gaspi_rs_send).observed(
         |_| Event::new(Kind::Send).peer(rank).bytes(size).detail("tag", tag),
-        |runtime| runtime.send(segment, offset_local, size, rank, tag, timeout(timeout_ms)),
+        |runtime| runtime.tagged.send(segment, offset_local, size, rank, tag, timeout(timeout_ms)),
     )
 }
 
@@ -62,8 +62,13 @@ pub extern "C" fn pgaspi_rs_receive(
             found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
         },
         |runtime| {
-            let found =
-                runtime.receive(segment, offset_local, capacity, selector, timeout(timeout_ms))?;
+            let found = runtime.tagged.receive(
+                segment,
+                offset_local,
+                capacity,
+                selector,
+                timeout(timeout_ms),
+            )?;
             message.store_unless_null(found.into());
             Ok(found)
         },
@@ -86,7 +91,7 @@ pub extern "C" fn pgaspi_rs_probe(
         |_| Event::new(Kind::Receive).detail("tag", tag),
         |runtime| {
             message.check("message")?;
-            let found = runtime.probe(selector(source, tag, ignore), timeout(timeout_ms))?;
+            let found = runtime.tagged.probe(selector(source, tag, ignore), timeout(timeout_ms))?;
             message.store("message", found.into())
         },
     )

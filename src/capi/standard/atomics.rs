@@ -21,7 +21,7 @@ pub extern "C" fn pgaspi_atomic_fetch_add(
     let (segment, rank) = (segment_id.get(), rank.get());
     if !observe::is_on()
         && !val_old.is_null()
-        && let Some(old) = fast::fetch_add(segment, offset, rank, val_add)
+        && let Some(old) = fast_path::fetch_add(segment, offset, rank, val_add)
     {
         val_old.store_unless_null(old);
         return GASPI_SUCCESS;
@@ -31,7 +31,13 @@ pub extern "C" fn pgaspi_atomic_fetch_add(
             |_| event(segment, offset, rank),
             |runtime| {
                 check_output(runtime, segment, offset, rank, val_old)?;
-                let old = runtime.fetch_add(segment, offset, rank, val_add, timeout(timeout_ms))?;
+                let old = runtime.atomics.fetch_add(
+                    segment,
+                    offset,
+                    rank,
+                    val_add,
+                    timeout(timeout_ms),
+                )?;
                 val_old.store("val_old", old)
             },
         )
@@ -54,7 +60,7 @@ pub extern "C" fn pgaspi_atomic_compare_swap(
     let (segment, rank) = (segment_id.get(), rank.get());
     if !observe::is_on()
         && !val_old.is_null()
-        && let Some(old) = fast::compare_swap(segment, offset, rank, comparator, val_new)
+        && let Some(old) = fast_path::compare_swap(segment, offset, rank, comparator, val_new)
     {
         val_old.store_unless_null(old);
         return GASPI_SUCCESS;
@@ -65,8 +71,9 @@ pub extern "C" fn pgaspi_atomic_compare_swap(
             |runtime| {
                 check_output(runtime, segment, offset, rank, val_old)?;
                 let timeout = timeout(timeout_ms);
-                let old =
-                    runtime.compare_swap(segment, offset, rank, comparator, val_new, timeout)?;
+                let old = runtime
+                    .atomics
+                    .compare_swap(segment, offset, rank, comparator, val_new, timeout)?;
                 val_old.store("val_old", old)
             },
         )
@@ -84,7 +91,7 @@ fn check_output(
     use ErrorKind::{NullPointer, Rank, RemoteOffset, Segment, TransferSize};
     // Swapping 0 for 0 runs the core's checks and changes nothing.
     if val_old.is_null()
-        && let Err(error) = runtime.compare_swap(segment, offset, rank, 0, 0, Timeout::TEST)
+        && let Err(error) = runtime.atomics.compare_swap(segment, offset, rank, 0, 0, Timeout::TEST)
         && matches!(error.kind(), Segment | NullPointer | Rank | RemoteOffset | TransferSize)
     {
         return Err(error);

@@ -16,7 +16,7 @@ pub extern "C" fn pgaspi_barrier(
 ) -> gaspi_return_t {
     call!(gaspi_barrier).observed(
         |_| Event::new(Kind::Barrier).detail("group", group.get()),
-        |runtime| runtime.barrier(group.get(), timeout(timeout_ms)),
+        |runtime| runtime.collectives.barrier(group.get(), timeout(timeout_ms)),
     )
 }
 
@@ -46,7 +46,11 @@ pub unsafe extern "C" fn pgaspi_allreduce(
             let (operation, datatype) = reduction(operation, datatyp)
                 .or_else(|error| check_group_and_count(runtime, group, num).and(Err(error)))?;
             // SAFETY: the caller's buffers have `num` elements of that type.
-            unsafe { runtime.allreduce(send, receive, num, operation, datatype, group, timeout) }
+            unsafe {
+                runtime
+                    .collectives
+                    .allreduce(send, receive, num, operation, datatype, group, timeout)
+            }
         },
     )
 }
@@ -86,7 +90,15 @@ pub unsafe extern "C" fn pgaspi_allreduce_user(
             };
             // SAFETY: the caller's buffers have `num` elements of `element_size` bytes.
             unsafe {
-                runtime.allreduce_user(send, receive, num, element_size, combine, group, timeout)
+                runtime.collectives.allreduce_user(
+                    send,
+                    receive,
+                    num,
+                    element_size,
+                    combine,
+                    group,
+                    timeout,
+                )
             }
         },
     )
@@ -103,7 +115,7 @@ pub fn reduction(
 /// The errors that come before an unknown operation or type.
 #[cold]
 fn check_group_and_count(runtime: &Runtime, group: u8, num: u32) -> Result<()> {
-    runtime.group_ranks(group)?;
+    runtime.collectives.group_ranks(group)?;
     let most = runtime.config().allreduce_elem_max;
     ensure!(num <= most, Count, "num is {num}, but allreduce_elem_max is {most}");
     Ok(())

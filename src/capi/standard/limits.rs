@@ -26,7 +26,7 @@ pub extern "C" fn pgaspi_segment_max(segment_max: Out<gaspi_number_t>) -> gaspi_
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_NULLPTR.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_queue_num(queue_num: Out<gaspi_number_t>) -> gaspi_return_t {
-    let existing = runtime::with(|runtime| Ok(runtime.queue_count())).ok();
+    let existing = runtime::with(|runtime| Ok(runtime.queues.count())).ok();
     call!(gaspi_queue_num)
         .run(|| store_limit(queue_num, |config| existing.unwrap_or(config.queue_num)))
 }

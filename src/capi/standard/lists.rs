@@ -27,7 +27,9 @@ pub extern "C" fn pgaspi_write_list(
     out_of_line(move || {
         call!(gaspi_write_list).observed(
             |posted| list.event(Kind::WriteList, rank, queue, posted.is_some()),
-            |runtime| runtime.write_list(rank, list.transfers(runtime, queue)?, None, queue),
+            |runtime| {
+                runtime.transfers.write_list(rank, list.transfers(runtime, queue)?, None, queue)
+            },
         )
     })
 }
@@ -55,7 +57,9 @@ pub extern "C" fn pgaspi_read_list(
     out_of_line(move || {
         call!(gaspi_read_list).observed(
             |posted| list.event(Kind::ReadList, rank, queue, posted.is_some()),
-            |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, None, queue),
+            |runtime| {
+                runtime.transfers.read_list(rank, list.transfers(runtime, queue)?, None, queue)
+            },
         )
     })
 }
@@ -95,7 +99,12 @@ pub extern "C" fn pgaspi_write_list_notify(
             },
             |runtime| {
                 ensure!(notification_value != 0, NotificationValue, "the notification value is 0");
-                runtime.write_list(rank, list.transfers(runtime, queue)?, notification, queue)
+                runtime.transfers.write_list(
+                    rank,
+                    list.transfers(runtime, queue)?,
+                    notification,
+                    queue,
+                )
             },
         )
     })
@@ -131,7 +140,14 @@ pub extern "C" fn pgaspi_read_list_notify(
             |posted| {
                 list.event(Kind::ReadList, rank, queue, posted.is_some()).detail("notification", id)
             },
-            |runtime| runtime.read_list(rank, list.transfers(runtime, queue)?, notification, queue),
+            |runtime| {
+                runtime.transfers.read_list(
+                    rank,
+                    list.transfers(runtime, queue)?,
+                    notification,
+                    queue,
+                )
+            },
         )
     })
 }
@@ -157,7 +173,7 @@ impl List {
     ) -> Result<impl ExactSizeIterator<Item = Transfer> + Clone + use<>> {
         if let Err(error) = self.check(runtime.config().rw_list_elem_max) {
             // A bad queue comes first.
-            runtime.queue_size(queue)?;
+            runtime.queues.size(queue)?;
             return Err(error);
         }
         // SAFETY: `check` has refused null arrays.
@@ -177,7 +193,7 @@ impl List {
         // SAFETY: no array is null, and the core checks the length before it reads any.
         !ids.iter().any(Array::is_null)
             && !words.iter().any(Array::is_null)
-            && fast::list(direction, rank, unsafe { self.elements() }, notification, queue)
+            && fast_path::list(direction, rank, unsafe { self.elements() }, notification, queue)
     }
 
     /// # Safety

@@ -21,13 +21,13 @@ pub extern "C" fn pgaspi_notify(
     let (segment, id, value) =
         (segment_id_remote.get(), notification_id.wide(), notification_value);
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && fast::notify(rank, Notification { segment, id, value }, queue) {
+    if !observe::is_on() && fast_path::notify(rank, Notification { segment, id, value }, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_notify).observed(
             |_| Event::transfer(Kind::Other, rank, 0, queue).detail("notification", id),
-            |runtime| runtime.notify(rank, Notification { segment, id, value }, queue),
+            |runtime| runtime.transfers.notify(rank, Notification { segment, id, value }, queue),
         )
     })
 }
@@ -49,7 +49,7 @@ pub extern "C" fn pgaspi_notify_waitsome(
     let (segment, begin) = (segment_id_local.get(), notification_begin.wide());
     if !observe::is_on()
         && !first_id.is_null()
-        && let Some(id) = fast::notify_waitsome(segment, begin, num, timeout_ms == 0)
+        && let Some(id) = fast_path::notify_waitsome(segment, begin, num, timeout_ms == 0)
     {
         first_id.store_unless_null(id as gaspi_notification_id_t);
         return GASPI_SUCCESS;
@@ -67,14 +67,15 @@ pub extern "C" fn pgaspi_notify_waitsome(
                 let too_many = ABI_1_5 && num > 1 << 16;
                 if first_id.is_null() || too_many {
                     // A bad segment comes first, and an empty range checks nothing else.
-                    runtime.notify_waitsome(segment, 0, 0, Timeout::TEST)?;
+                    runtime.notifications.waitsome(segment, 0, 0, Timeout::TEST)?;
                     first_id.check("first_id")?;
                     return Err(error!(
                         Count,
                         "num is {num}, but a segment has 65536 notifications"
                     ));
                 }
-                let found = runtime.notify_waitsome(segment, begin, num, timeout(timeout_ms))?;
+                let found =
+                    runtime.notifications.waitsome(segment, begin, num, timeout(timeout_ms))?;
                 if let Some(id) = found {
                     first_id.store_unless_null(id as gaspi_notification_id_t);
                 }
@@ -97,7 +98,7 @@ pub extern "C" fn pgaspi_notify_reset(
 ) -> gaspi_return_t {
     let (segment, id) = (segment_id_local.get(), notification_id.wide());
     if !observe::is_on()
-        && let Some(old) = fast::notify_reset(segment, id)
+        && let Some(old) = fast_path::notify_reset(segment, id)
     {
         old_notification_val.store_unless_null(old);
         return GASPI_SUCCESS;
@@ -109,7 +110,7 @@ pub extern "C" fn pgaspi_notify_reset(
                 Event::new(kind).detail("segment", segment).detail("notification", id)
             },
             |runtime| {
-                let old = runtime.notify_reset(segment, id)?;
+                let old = runtime.notifications.reset(segment, id)?;
                 old_notification_val.store_unless_null(old);
                 Ok(old)
             },

@@ -23,7 +23,7 @@ pub extern "C" fn pgaspi_passive_send(
         |_| Event::new(Kind::Send).peer(rank).bytes(size),
         |runtime| {
             check_not_empty(runtime, segment, size)?;
-            runtime.passive_send(segment, offset_local, rank, size, timeout(timeout_ms))
+            runtime.passive.send(segment, offset_local, rank, size, timeout(timeout_ms))
         },
     )
 }
@@ -51,7 +51,7 @@ pub extern "C" fn pgaspi_passive_receive(
             rem_rank.check("rem_rank")?;
             check_not_empty(runtime, segment, size)?;
             let sender =
-                runtime.passive_receive(segment, offset_local, size, timeout(timeout_ms))?;
+                runtime.passive.receive(segment, offset_local, size, timeout(timeout_ms))?;
             rem_rank.store_unless_null(sender);
             Ok(sender)
         },
@@ -64,13 +64,13 @@ pub extern "C" fn pgaspi_passive_receive(
 /// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_passive_queue_purge(_timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
-    call!(gaspi_passive_queue_purge).with(|runtime| runtime.passive_purge())
+    call!(gaspi_passive_queue_purge).with(|runtime| runtime.passive.purge())
 }
 
 fn check_not_empty(runtime: &Runtime, segment: u8, size: gaspi_size_t) -> Result<()> {
     if ABI_1_5 && size == 0 {
         // A bad segment comes first.
-        runtime.segment_pointer(segment)?;
+        runtime.segments.pointer(segment)?;
         return Err(error!(TransferSize, "size is 0, and a passive message has at least one byte"));
     }
     Ok(())

@@ -76,7 +76,7 @@ pub extern "C" fn pgaspi_proc_kill(
     rank: Small<gaspi_rank_t>,
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_proc_kill).with(|runtime| runtime.kill(rank.get(), timeout(timeout_ms)))
+    call!(gaspi_proc_kill).with(|runtime| runtime.health.kill(rank.get(), timeout(timeout_ms)))
 }
 
 /// Connects to a rank. No program needs to: every operation connects on demand.
@@ -87,7 +87,7 @@ pub extern "C" fn pgaspi_connect(
     rank: Small<gaspi_rank_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_connect).with(|runtime| runtime.connect(rank.get()))
+    call!(gaspi_connect).with(|runtime| runtime.health.connect(rank.get()))
 }
 
 /// Says that a connection is no longer needed. Posted requests and registrations are kept.
@@ -98,7 +98,7 @@ pub extern "C" fn pgaspi_disconnect(
     rank: Small<gaspi_rank_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_disconnect).with(|runtime| runtime.disconnect(rank.get()))
+    call!(gaspi_disconnect).with(|runtime| runtime.health.disconnect(rank.get()))
 }
 
 /// Fills an array of one gaspi_state_t (4 bytes) for each rank. A rank is GASPI_STATE_CORRUPT once
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn pgaspi_state_vec_get(
     call!(gaspi_state_vec_get).run(|| {
         not_null(state_vector, "state_vector")?;
         runtime::with(|runtime| {
-            runtime.states(|rank, dead| {
+            runtime.health.states(|rank, dead| {
                 let state = if dead { GASPI_STATE_CORRUPT } else { GASPI_STATE_HEALTHY };
                 // SAFETY: the caller's array has an element for each rank.
                 unsafe { state_vector.add(rank.into()).write_unaligned(state) }

@@ -13,13 +13,13 @@ pub extern "C" fn pgaspi_wait(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let queue = queue.get();
-    if !observe::is_on() && fast::wait(queue) {
+    if !observe::is_on() && fast_path::wait(queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_wait).observed(
             |_| Event::new(Kind::Wait).detail("queue", queue),
-            |runtime| runtime.wait(queue, timeout(timeout_ms)),
+            |runtime| runtime.queues.wait(queue, timeout(timeout_ms)),
         )
     })
 }
@@ -32,7 +32,7 @@ pub extern "C" fn pgaspi_queue_purge(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_queue_purge).with(|runtime| runtime.queue_purge(queue.get()))
+    call!(gaspi_queue_purge).with(|runtime| runtime.queues.purge(queue.get()))
 }
 
 /// Creates a queue with the lowest free id, usable at once with all ranks. Local.
@@ -46,7 +46,7 @@ pub extern "C" fn pgaspi_queue_create(
 ) -> gaspi_return_t {
     call!(gaspi_queue_create).with(|runtime| {
         queue.check("queue")?;
-        queue.store("queue", runtime.queue_create()?)
+        queue.store("queue", runtime.queues.create()?)
     })
 }
 
@@ -55,7 +55,7 @@ pub extern "C" fn pgaspi_queue_create(
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_INV_QUEUE.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_queue_delete(queue: Small<gaspi_queue_id_t>) -> gaspi_return_t {
-    call!(gaspi_queue_delete).with(|runtime| runtime.queue_delete(queue.get()))
+    call!(gaspi_queue_delete).with(|runtime| runtime.queues.delete(queue.get()))
 }
 
 /// Stores the number of slots taken since the last successful gaspi_wait on a queue.
@@ -67,7 +67,7 @@ pub extern "C" fn pgaspi_queue_size(
     queue_size: Out<gaspi_number_t>,
 ) -> gaspi_return_t {
     call!(gaspi_queue_size)
-        .with(|runtime| queue_size.store("queue_size", runtime.queue_size(queue.get())?))
+        .with(|runtime| queue_size.store("queue_size", runtime.queues.size(queue.get())?))
 }
 
 twins! {

@@ -15,7 +15,7 @@ pub extern "C" fn pgaspi_segment_alloc(
 ) -> gaspi_return_t {
     call!(gaspi_segment_alloc).observed(
         |_| event(Kind::SegmentAlloc, segment_id).detail("size", size),
-        |runtime| runtime.segment_alloc(segment_id.get(), size),
+        |runtime| runtime.segments.alloc(segment_id.get(), size),
     )
 }
 
@@ -32,7 +32,7 @@ pub extern "C" fn pgaspi_segment_register(
 ) -> gaspi_return_t {
     call!(gaspi_segment_register).observed(
         |_| event(Kind::SegmentRegister, segment_id).peer(rank.get()),
-        |runtime| runtime.segment_register(segment_id.get(), rank.get(), timeout(timeout_ms)),
+        |runtime| runtime.segments.register(segment_id.get(), rank.get(), timeout(timeout_ms)),
     )
 }
 
@@ -51,7 +51,7 @@ pub extern "C" fn pgaspi_segment_create(
 ) -> gaspi_return_t {
     call!(gaspi_segment_create).observed(
         |_| event(Kind::SegmentCreate, segment_id).detail("size", size),
-        |runtime| runtime.segment_create(segment_id.get(), size, group.get(), timeout(timeout_ms)),
+        |runtime| runtime.segments.create(segment_id.get(), size, group.get(), timeout(timeout_ms)),
     )
 }
 
@@ -70,7 +70,7 @@ pub unsafe extern "C" fn pgaspi_segment_bind(
     call!(gaspi_segment_bind).observed(
         |_| event(Kind::SegmentBind, segment_id).detail("size", size),
         // SAFETY: the caller keeps the memory valid for as long as the segment exists.
-        |runtime| unsafe { runtime.segment_bind(segment_id.get(), pointer.cast(), size) },
+        |runtime| unsafe { runtime.segments.bind(segment_id.get(), pointer.cast(), size) },
     )
 }
 
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn pgaspi_segment_use(
     call!(gaspi_segment_use).observed(
         |_| event(Kind::SegmentUse, segment_id).detail("size", size),
         // SAFETY: the caller keeps the memory valid for as long as the segment exists.
-        |runtime| unsafe { runtime.segment_use(id, pointer.cast(), size, group, timeout) },
+        |runtime| unsafe { runtime.segments.create_on(id, pointer.cast(), size, group, timeout) },
     )
 }
 
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn pgaspi_segment_use(
 pub extern "C" fn pgaspi_segment_delete(segment_id: Small<gaspi_segment_id_t>) -> gaspi_return_t {
     call!(gaspi_segment_delete).observed(
         |_| event(Kind::SegmentDelete, segment_id),
-        |runtime| runtime.segment_delete(segment_id.get()),
+        |runtime| runtime.segments.delete(segment_id.get()),
     )
 }
 
@@ -113,7 +113,7 @@ pub extern "C" fn pgaspi_segment_delete(segment_id: Small<gaspi_segment_id_t>) -
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_segment_num(segment_num: Out<gaspi_number_t>) -> gaspi_return_t {
     call!(gaspi_segment_num).with(|runtime| {
-        segment_num.store("segment_num", runtime.segment_ids().len() as gaspi_number_t)
+        segment_num.store("segment_num", runtime.segments.ids().len() as gaspi_number_t)
     })
 }
 
@@ -126,7 +126,7 @@ pub extern "C" fn pgaspi_segment_list(
     segment_id_list: Array<gaspi_segment_id_t>,
 ) -> gaspi_return_t {
     call!(gaspi_segment_list).with(|runtime| {
-        let ids = runtime.segment_ids().into_iter().take(num as usize);
+        let ids = runtime.segments.ids().into_iter().take(num as usize);
         // SAFETY: the caller's array has `num` elements.
         unsafe { segment_id_list.store("segment_id_list", ids) }
     })
@@ -142,7 +142,7 @@ pub extern "C" fn pgaspi_segment_ptr(
     ptr: Out<gaspi_pointer_t>,
 ) -> gaspi_return_t {
     call!(gaspi_segment_ptr).with(|runtime| {
-        store_lookup(ptr, "ptr", runtime.segment_pointer(segment_id.get()).map(<*mut u8>::cast))
+        store_lookup(ptr, "ptr", runtime.segments.pointer(segment_id.get()).map(<*mut u8>::cast))
     })
 }
 

@@ -25,13 +25,13 @@ pub extern "C" fn pgaspi_write(
 ) -> gaspi_return_t {
     let transfer = transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, size);
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && fast::write(rank, &transfer, queue) {
+    if !observe::is_on() && fast_path::write(rank, &transfer, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_write).observed(
             |_| Event::transfer(Kind::Write, rank, size, queue),
-            |runtime| runtime.write(rank, &transfer, queue),
+            |runtime| runtime.transfers.write(rank, &transfer, queue),
         )
     })
 }
@@ -53,13 +53,13 @@ pub extern "C" fn pgaspi_read(
 ) -> gaspi_return_t {
     let transfer = transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, size);
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && fast::read(rank, &transfer, queue) {
+    if !observe::is_on() && fast_path::read(rank, &transfer, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_read).observed(
             |_| Event::transfer(Kind::Read, rank, size, queue),
-            |runtime| runtime.read(rank, &transfer, queue),
+            |runtime| runtime.transfers.read(rank, &transfer, queue),
         )
     })
 }
@@ -83,13 +83,16 @@ pub extern "C" fn pgaspi_write_notify(
 ) -> gaspi_return_t {
     let transfer = transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, size);
     let (rank, queue, id) = (rank.get(), queue.get(), notification_id.wide());
-    if !observe::is_on() && fast::write_notify(rank, &transfer, id, notification_value, queue) {
+    if !observe::is_on() && fast_path::write_notify(rank, &transfer, id, notification_value, queue)
+    {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_write_notify).observed(
             |_| Event::transfer(Kind::WriteNotify, rank, size, queue).detail("notification", id),
-            |runtime| runtime.write_notify(rank, &transfer, id, notification_value, queue),
+            |runtime| {
+                runtime.transfers.write_notify(rank, &transfer, id, notification_value, queue)
+            },
         )
     })
 }
@@ -111,13 +114,13 @@ pub extern "C" fn pgaspi_read_notify(
 ) -> gaspi_return_t {
     let transfer = transfer(segment_id_local, offset_local, segment_id_remote, offset_remote, size);
     let (rank, queue, id) = (rank.get(), queue.get(), notification_id.wide());
-    if !observe::is_on() && fast::read_notify(rank, &transfer, id, queue) {
+    if !observe::is_on() && fast_path::read_notify(rank, &transfer, id, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
         call!(gaspi_read_notify).observed(
             |_| Event::transfer(Kind::ReadNotify, rank, size, queue).detail("notification", id),
-            |runtime| runtime.read_notify(rank, &transfer, id, queue),
+            |runtime| runtime.transfers.read_notify(rank, &transfer, id, queue),
         )
     })
 }

@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use super::outbox::Outbox;
+use crate::bootstrap::frame::{self, Decoder};
+use crate::bootstrap::protocol::{FromRank, ToRank};
 use crate::os::unix_socket::{self, Peer};
-use crate::startup::frame::{self, Decoder};
-use crate::startup::protocol::{FromRank, ToRank};
 
 pub struct Connection {
     pub stream: UnixStream,

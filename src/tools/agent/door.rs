@@ -7,9 +7,9 @@ use std::os::unix::net::UnixListener;
 use rustix::event::{PollFd, PollFlags};
 
 use super::connection::Connection;
+use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, REVISION, VERSION};
+use crate::bootstrap::token;
 use crate::os::unix_socket;
-use crate::startup::protocol::{FromRank, HELLO_BYTES_MAX, REVISION, VERSION};
-use crate::startup::token;
 use crate::tools::{failed, leftovers};
 use crate::{Rank, Result};
 

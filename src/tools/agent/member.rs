@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::connection::Connection;
 use super::uplink::Uplink;
 use crate::Rank;
-use crate::control::board;
-use crate::startup::protocol::{CARD_BYTES_MAX, FromRank, HELLO_BYTES_MAX};
+use crate::bootstrap::protocol::{CARD_BYTES_MAX, FromRank, HELLO_BYTES_MAX};
+use crate::diagnostics::wait_table;
 use crate::tools::messages::{Ending, Report, View, Wait};
 use crate::tools::processes::Process;
 
@@ -102,7 +102,7 @@ impl Member {
                     self.awaits_answer = true;
                     uplink.send(&Report::Card { rank: self.rank, card });
                 }
-                Ok(Some(FromRank::Board)) => {}
+                Ok(Some(FromRank::WaitTable)) => {}
                 Ok(Some(FromRank::FailureHandled { rank })) => {
                     uplink.send(&Report::FailureHandled { rank });
                 }
@@ -166,7 +166,7 @@ impl Member {
     pub fn view(&self) -> Option<View> {
         let pid = self.pid()?;
         let board = self.connection.as_ref().and_then(|connection| connection.board.as_ref());
-        let notices = board.map(|board| board::read(board.as_fd())).unwrap_or_default();
+        let notices = board.map(|board| wait_table::read(board.as_fd())).unwrap_or_default();
         let waits = notices.into_iter().map(|notice| Wait {
             thread: notice.thread,
             milliseconds: notice.waited.as_millis() as u64,

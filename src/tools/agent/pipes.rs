@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::outbox::Outbox;
 use super::uplink::Uplink;
 use crate::Rank;
-use crate::startup::frame::Blob;
+use crate::bootstrap::frame::Blob;
 use crate::tools::messages::{Plan, Report, Stream};
 
 /// A longer line is passed on in pieces.

@@ -14,7 +14,7 @@ use super::pipes::{InputPipe, OutputPipe, RankStreams};
 use super::setup::Setup;
 use super::uplink::Uplink;
 use crate::Result;
-use crate::startup::frame;
+use crate::bootstrap::frame;
 use crate::tools::messages::{Order, Report};
 use crate::tools::signals::{self, Signals};
 use crate::tools::{failed, processes};

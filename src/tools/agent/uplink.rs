@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::outbox::Outbox;
-use crate::startup::frame::{self, Decoder, LENGTH_MAX};
+use crate::bootstrap::frame::{self, Decoder, LENGTH_MAX};
 use crate::tools::messages::{self, Order, Report};
 
 /// With this much unsent, the ranks' output is left in their pipes, which holds them back.

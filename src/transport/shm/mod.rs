@@ -1,10 +1,8 @@
 //! The transport within a node, on shared memory.
 
-pub mod desk;
-pub mod foreign;
-pub mod home;
-pub mod mail;
+pub mod accumulate_locks;
+pub mod cma;
+pub mod coll_buffers;
+pub mod coll_slot;
+pub mod message_queue;
 pub mod node;
-pub mod pool;
-pub mod post;
-pub mod stripes;

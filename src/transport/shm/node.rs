@@ -8,24 +8,24 @@ use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
 
-use super::desk::{SEATS, Seat};
-use super::foreign::CopyLane;
-use super::pool::Pool;
-use super::stripes::Stripes;
+use super::accumulate_locks::AccumulateLocks;
+use super::cma::CmaSlot;
+use super::coll_buffers::{SEATS, Seat};
 use crate::Result;
-use crate::control::Presence;
+use crate::memory::pool::Pool;
 use crate::os::mapping::{Mapping, Shared};
 use crate::os::robust::{self, OWNER_DIED};
+use crate::peer_state::PeerState;
 use crate::sync::Padded;
-use crate::sync::bell::Bell;
+use crate::sync::event_count::EventCount;
 
 /// No thread has this id, so the kernel leaves it alone.
 const LEFT: u32 = OWNER_DIED - 1;
-const GROUP_BELLS: usize = 64;
+const GROUP_EVENTS: usize = 64;
 
 /// What a rank's threads sleep on, so that one kind of traffic does not wake them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
+pub enum WaitChannel {
     /// The service thread has work.
     Service,
     /// A request has completed or has been answered.
@@ -41,9 +41,9 @@ pub enum Topic {
 /// The id of a rank's service thread, until the rank leaves or dies.
 #[derive(Default)]
 #[repr(transparent)]
-pub struct Life(AtomicU32);
+pub struct LivenessWord(AtomicU32);
 
-impl Life {
+impl LivenessWord {
     #[inline(always)]
     pub fn is_dead(&self) -> bool {
         // Only decides the fate of a request, so it orders nothing.
@@ -51,12 +51,12 @@ impl Life {
     }
 
     #[inline]
-    pub fn presence(&self) -> Presence {
+    pub fn peer_state(&self) -> PeerState {
         // Pairs with `end` and the kernel's update: what the rank did before is visible.
         match self.0.load(Acquire) {
-            LEFT => Presence::Left,
-            word if word & OWNER_DIED != 0 => Presence::Dead,
-            _ => Presence::Present,
+            LEFT => PeerState::Left,
+            word if word & OWNER_DIED != 0 => PeerState::Dead,
+            _ => PeerState::Present,
         }
     }
 
@@ -65,54 +65,54 @@ impl Life {
         robust::watch(&self.0, body);
     }
 
-    pub fn end(&self, presence: Presence) {
-        // Pairs with `presence`.
-        self.0.store(if presence == Presence::Left { LEFT } else { OWNER_DIED }, Release);
+    pub fn end(&self, peer_state: PeerState) {
+        // Pairs with `peer_state`.
+        self.0.store(if peer_state == PeerState::Left { LEFT } else { OWNER_DIED }, Release);
     }
 }
 
 /// One rank's part.
 #[repr(C)]
-pub struct Member {
-    pub life: Life,
+pub struct LocalRank {
+    pub liveness: LivenessWord,
     /// Set by the rank that kills this one.
-    pub doomed: AtomicU32,
+    pub kill_requested: AtomicU32,
     /// One more than the highest seat that it has used.
     pub seats_used: AtomicU32,
-    /// How many ranks have opened a mail ring to it.
+    /// How many ranks have opened a message_queue ring to it.
     pub senders: AtomicU32,
     pid_namespace: AtomicU64,
-    bells: [Padded<Bell>; 6],
-    pub copy_lanes: [Padded<CopyLane>; 4],
-    pub stripes: Stripes,
+    events: [Padded<EventCount>; 6],
+    pub cma_slots: [Padded<CmaSlot>; 4],
+    pub accumulate_locks: AccumulateLocks,
 }
 
-impl Member {
+impl LocalRank {
     #[inline]
-    pub fn bell(&self, topic: Topic) -> &Bell {
-        &self.bells[topic as usize]
+    pub fn event(&self, channel: WaitChannel) -> &EventCount {
+        &self.events[channel as usize]
     }
 }
 
 // SAFETY: `repr(C)`, and atomics only.
-unsafe impl Shared for Member {}
+unsafe impl Shared for LocalRank {}
 // SAFETY: `repr(C)` around an atomic.
-unsafe impl Shared for Padded<Bell> {}
+unsafe impl Shared for Padded<EventCount> {}
 
 /// Where the arrays of the common memory start.
 struct Layout {
     members: usize,
-    mail: usize,
+    message_queue: usize,
     seats: usize,
     end: usize,
 }
 
 impl Layout {
     fn new(size: usize) -> Self {
-        let members = GROUP_BELLS * size_of::<Padded<Bell>>();
-        let mail = members + size * size_of::<Member>();
-        let seats = (mail + size * size * size_of::<AtomicU64>()).next_multiple_of(128);
-        Self { members, mail, seats, end: seats + SEATS * size * size_of::<Seat>() }
+        let members = GROUP_EVENTS * size_of::<Padded<EventCount>>();
+        let message_queue = members + size * size_of::<LocalRank>();
+        let seats = (message_queue + size * size * size_of::<AtomicU64>()).next_multiple_of(128);
+        Self { members, message_queue, seats, end: seats + SEATS * size * size_of::<Seat>() }
     }
 }
 
@@ -134,18 +134,18 @@ impl Node {
         let (pool, common) = Pool::open(files, me, layout.end)?;
         let node = Self { pool, me, size, spare_seats: Mutex::default(), common, layout };
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
-        // Published by the Release store of the life word.
+        // RcuPtr by the Release store of the liveness word.
         node.own().pid_namespace.store(namespace, Relaxed);
         Ok(Arc::new(node))
     }
 
     #[inline]
-    pub fn members(&self) -> &[Member] {
+    pub fn members(&self) -> &[LocalRank] {
         self.common.slice(self.layout.members, self.size)
     }
 
     #[inline]
-    pub fn own(&self) -> &Member {
+    pub fn own(&self) -> &LocalRank {
         &self.members()[self.me]
     }
 
@@ -157,23 +157,23 @@ impl Node {
 
     /// A thread of a member that is present, if this process can name it.
     pub fn thread_of(&self, member: usize) -> Option<Pid> {
-        // Pairs with the store in `Life::hold`.
-        let id = self.members()[member].life.0.load(Acquire);
+        // Pairs with the store in `LivenessWord::hold`.
+        let id = self.members()[member].liveness.0.load(Acquire);
         Pid::from_raw(id as i32).filter(|_| id < LEFT && self.shares_ids_with(member))
     }
 
-    /// Groups share these bells, which at worst wakes a sleeper for nothing.
-    pub(super) fn group_bell(&self, key: u64) -> &Bell {
-        &self.common.slice::<Padded<Bell>>(0, GROUP_BELLS)[key as usize % GROUP_BELLS]
+    /// Groups share these events, which at worst wakes a sleeper for nothing.
+    pub(super) fn group_event(&self, key: u64) -> &EventCount {
+        &self.common.slice::<Padded<EventCount>>(0, GROUP_EVENTS)[key as usize % GROUP_EVENTS]
     }
 
-    pub fn ring_group_bells(&self) {
-        (0..GROUP_BELLS).for_each(|key| self.group_bell(key as u64).ring());
+    pub fn wake_groups(&self) {
+        (0..GROUP_EVENTS).for_each(|key| self.group_event(key as u64).wake());
     }
 
     /// By sender, the address of the first ring to `receiver`, or 0.
     pub(super) fn first_rings(&self, receiver: usize) -> &[AtomicU64] {
-        self.common.slice(self.layout.mail + receiver * self.size * 8, self.size)
+        self.common.slice(self.layout.message_queue + receiver * self.size * 8, self.size)
     }
 
     /// Equal seats of different members lie together, so that a group touches few pages.

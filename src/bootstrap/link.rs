@@ -1,0 +1,140 @@
+//! Start-up under `gaspi_run`, and the line to it that a running rank keeps.
+
+use std::net::{IpAddr, Shutdown};
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{env, io, process};
+
+use super::frame::{self, Blob, Decoder};
+use super::protocol::{CARD_BYTES_MAX, FromRank, REVISION, Ticket, ToRank, VERSION};
+use super::source::Source;
+use crate::error::{ensure, error};
+use crate::os::unix_socket::{self, Peer};
+use crate::{Error, ErrorKind, Rank, Result};
+
+/// The agent always reads, so only one that has been stopped holds a notice up.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
+
+pub fn find() -> Result<Option<Box<dyn Source>>> {
+    let Some(text) = env::var_os(Ticket::VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let ticket = text.to_str().and_then(Ticket::parse).ok_or_else(|| {
+        error!(Environment, "{} was not set by a gaspi_run of version {VERSION}", Ticket::VARIABLE)
+    })?;
+    let line = Line::open(&ticket).map_err(|error| {
+        let doing = "reaching the gaspi_run that started this process, which must still run and \
+                     share its network namespace";
+        Error::os(ErrorKind::Environment, doing, error)
+    })?;
+    Ok(Some(Box::new(Launcher { ticket, line: Arc::new(line), decoder: Decoder::default() })))
+}
+
+struct Line {
+    stream: UnixStream,
+    /// A forked child shares the socket but does not speak for the rank.
+    process: u32,
+    /// By rank. It only saves repeating a notice, so it orders nothing.
+    handled: Box<[AtomicBool]>,
+}
+
+impl Line {
+    fn open(ticket: &Ticket) -> io::Result<Self> {
+        let stream = unix_socket::connect(&ticket.socket)?;
+        if !Peer::of(&stream)?.is_this_user_or_root() {
+            return Err(io::Error::other("another user holds its socket"));
+        }
+        let handled = (0..ticket.size).map(|_| AtomicBool::new(false)).collect();
+        let line = Self { stream, process: process::id(), handled };
+        let (token, rank) = (ticket.token, ticket.rank);
+        line.send(&FromRank::Hello { revision: REVISION, version: VERSION.into(), token, rank })?;
+        Ok(line)
+    }
+
+    fn send(&self, message: &FromRank) -> io::Result<()> {
+        unix_socket::send(&self.stream, &frame::encode(message), &[])
+    }
+
+    /// Sends what the rank can run without. It is small enough to leave whole or not at all.
+    fn notify(&self, message: &FromRank, files: &[BorrowedFd<'_>]) {
+        if self.process == process::id() {
+            let _ = self.stream.set_write_timeout(Some(NOTICE_PATIENCE));
+            let _ = unix_socket::send(&self.stream, &frame::encode(message), files);
+            let _ = self.stream.set_write_timeout(None);
+        }
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if self.process == process::id() {
+            self.notify(&FromRank::Goodbye, &[]);
+            let _ = self.stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+struct Launcher {
+    ticket: Ticket,
+    line: Arc<Line>,
+    decoder: Decoder,
+}
+
+impl Source for Launcher {
+    fn rank(&self) -> Rank {
+        self.ticket.rank
+    }
+
+    fn size(&self) -> Rank {
+        self.ticket.size
+    }
+
+    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let length = card.len();
+        ensure!(length <= CARD_BYTES_MAX, General, "a start-up card of {length} bytes is too long");
+        // An agent that has refused this rank has hung up, and its reason is still to be read.
+        let _ = self.line.send(&FromRank::Card { card: Blob(card.to_vec()) });
+        match self.decoder.read(&self.line.stream) {
+            Ok(Some(ToRank::Cards { cards })) => Ok(cards.into_iter().map(|card| card.0).collect()),
+            Ok(Some(ToRank::Failed { reason })) => Err(error!(General, "{reason}")),
+            Ok(None) => Err(error!(Environment, "gaspi_run has ended, or does not know this rank")),
+            Err(error) => Err(Error::os(ErrorKind::Environment, "listening to gaspi_run", error)),
+        }
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        self.ticket.address
+    }
+
+    fn link(&self) -> LauncherLink {
+        LauncherLink { line: Some(Arc::clone(&self.line)) }
+    }
+}
+
+/// What a running rank tells `gaspi_run`. No call fails, or waits for another rank. Once the last
+/// link is dropped, the rank counts as having left.
+#[derive(Default)]
+pub struct LauncherLink {
+    line: Option<Arc<Line>>,
+}
+
+impl LauncherLink {
+    /// Hands over the file that [`crate::diagnostics::wait_table::read`] reads.
+    pub fn publish_board(&self, board: BorrowedFd<'_>) {
+        if let Some(line) = &self.line {
+            line.notify(&FromRank::WaitTable, &[board]);
+        }
+    }
+
+    /// Says that the program knows of this rank's end, or asked for it.
+    pub fn failure_handled(&self, rank: Rank) {
+        if let Some(line) = &self.line
+            && line.handled.get(usize::from(rank)).is_some_and(|told| !told.swap(true, Relaxed))
+        {
+            line.notify(&FromRank::FailureHandled { rank }, &[]);
+        }
+    }
+}

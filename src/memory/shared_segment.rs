@@ -1,0 +1,127 @@
+//! The shared part of a segment: its state, its notifications, and its data unless they are bound.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use super::notifications::{NotificationArray, summary_words};
+use super::pool::{Pool, ShmMapping, ShmRange, whole_pages};
+use crate::Result;
+use crate::error::ensure;
+use crate::os::mapping::Shared;
+use crate::sync::Padded;
+use crate::sync::event_count::EventCount;
+
+/// What pages read as once they have been given back.
+const FREED: u32 = 0;
+const LIVE: u32 = 1;
+const DELETED: u32 = 2;
+
+#[repr(C)]
+struct Header {
+    state: Padded<AtomicU32>,
+    event: Padded<EventCount>,
+}
+
+// SAFETY: `repr(C)`, and atomics only.
+unsafe impl Shared for Header {}
+
+/// Where the cells and the data start, for `count` notifications.
+fn offsets(count: u32) -> (usize, usize) {
+    let cells = (size_of::<Header>() + 8 * summary_words(count as usize)).next_multiple_of(128);
+    (cells, whole_pages(cells as u64 + 4 * u64::from(count)) as usize)
+}
+
+/// A mapping of a segment's shared part, by its owner or a peer.
+pub struct SharedSegment {
+    extent: ShmMapping,
+    notifications: u32,
+}
+
+impl SharedSegment {
+    pub fn allocate(pool: &Arc<Pool>, notifications: u32, size: u64) -> Result<Self> {
+        let extent = pool.allocate(size.saturating_add(offsets(notifications).1 as u64))?;
+        let home = Self { extent, notifications };
+        // Peers learn of the segment through a Release store that comes later.
+        home.header().state.store(LIVE, SeqCst);
+        Ok(home)
+    }
+
+    pub fn attach(pool: &Arc<Pool>, place: ShmRange, notifications: u32) -> Result<Self> {
+        let fits = offsets(notifications).1 as u64 <= place.length;
+        ensure!(fits, General, "{place:?} cannot hold {notifications} notifications");
+        let extent = pool.attach(place)?;
+        extent.mapping().omit_from_dumps();
+        Ok(Self { extent, notifications })
+    }
+
+    fn header(&self) -> &Header {
+        self.extent.mapping().get(0)
+    }
+
+    pub fn place(&self) -> ShmRange {
+        self.extent.place()
+    }
+
+    pub fn state(&self) -> State<'_> {
+        State(&self.header().state)
+    }
+
+    pub fn mark_deleted(&self) {
+        // SeqCst pairs with the fences of those who announce a copy and then check the state.
+        self.header().state.store(DELETED, SeqCst);
+        self.header().event.wake();
+    }
+
+    pub fn cells(&self) -> NotificationArray<'_> {
+        let (mapping, count) = (self.extent.mapping(), self.notifications as usize);
+        NotificationArray {
+            cells: mapping.slice(offsets(self.notifications).0, count),
+            summary: mapping.slice(size_of::<Header>(), summary_words(count)),
+            event: &self.header().event,
+        }
+    }
+
+    /// The address of `size` bytes at `offset` of the data, if they lie inside.
+    pub fn data(&self, offset: u64, size: u64) -> Option<*mut u8> {
+        let start = offset.checked_add(offsets(self.notifications).1 as u64)?;
+        (start.checked_add(size)? <= self.place().length)
+            .then(|| self.extent.mapping().bytes(start as usize, size as usize))
+    }
+
+    /// Where in the data the `size` bytes at `address` lie, if they do.
+    pub fn offset_of(&self, address: *mut u8, size: u64) -> Option<u64> {
+        let offset = address.addr().checked_sub(self.data(0, 0)?.addr())? as u64;
+        self.data(offset, size).map(|_| offset)
+    }
+}
+
+impl Drop for SharedSegment {
+    fn drop(&mut self) {
+        // A peer's late requests may have brought pages back after the owner freed them.
+        self.extent.frees = self.extent.frees || self.header().state.load(Acquire) == FREED;
+    }
+}
+
+/// Whether a segment still exists.
+#[derive(Clone, Copy)]
+pub struct State<'a>(&'a AtomicU32);
+
+impl State<'_> {
+    pub fn gone() -> Self {
+        static GONE: AtomicU32 = AtomicU32::new(FREED);
+        State(&GONE)
+    }
+
+    #[inline(always)]
+    pub fn is_live(self) -> bool {
+        // Pairs with the store in `mark_deleted`.
+        self.0.load(Acquire) == LIVE
+    }
+
+    /// Whether its pages have been given back.
+    pub fn is_freed(self) -> bool {
+        // Keeps later loads from the pages after this one.
+        self.0.load(Acquire) == FREED
+    }
+}

@@ -1,0 +1,59 @@
+//! The one runtime of the process, from init to term.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
+
+use super::context::Identity;
+use super::parts::Runtime;
+use super::wait;
+use crate::sync::epoch::{RuntimeGuard, RuntimePtr};
+use crate::{ErrorKind, Rank, Result};
+
+pub(super) static CURRENT: RuntimePtr<Runtime> = RuntimePtr::empty();
+/// The packed identity while the rank is up, else 0. Signal handlers read it.
+static IDENTITY: AtomicU64 = AtomicU64::new(0);
+/// Makes init and term take turns.
+pub(super) static INIT_LOCK: Mutex<()> = Mutex::new(());
+
+/// Makes `runtime` the one that calls use.
+pub(super) fn publish(runtime: Arc<Runtime>) {
+    let Identity { rank, size, local_rank, local_size } = runtime.identity();
+    CURRENT.replace(Some(runtime));
+    let fields = [local_size, local_rank, size, rank];
+    IDENTITY.store(fields.iter().fold(0, |word, field| word << 16 | u64::from(*field)), Release);
+}
+
+/// Makes [`identity`] give `None`. False if it did already.
+pub(super) fn clear_identity() -> bool {
+    IDENTITY.swap(0, Relaxed) != 0
+}
+
+/// `None` unless the rank is up. It is safe in a signal handler.
+#[inline]
+pub fn identity() -> Option<Identity> {
+    // Pairs with the store in `publish`.
+    let word = IDENTITY.load(Acquire);
+    let [rank, size, local_rank, local_size] = [0, 16, 32, 48].map(|shift| (word >> shift) as Rank);
+    (word != 0).then_some(Identity { rank, size, local_rank, local_size })
+}
+
+/// Lends the runtime, or gives `NotInitialized`.
+#[inline]
+pub fn with<T>(call: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
+    if CURRENT.is_empty() {
+        return Err(ErrorKind::NotInitialized.into());
+    }
+    let stay = RuntimeGuard::new();
+    call(CURRENT.visit(&stay).ok_or(ErrorKind::NotInitialized)?)
+}
+
+/// One step of a program's own spin loop. With more ranks than cores it sometimes yields.
+#[inline]
+pub fn idle() {
+    std::hint::spin_loop();
+    let _ = with(|runtime| {
+        wait::after_empty_poll(&runtime.context);
+        Ok(())
+    });
+}

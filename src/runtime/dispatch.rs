@@ -1,0 +1,67 @@
+//! Hands each active message that arrives to the part of the runtime that it is for.
+
+use super::am::message::ActiveMessage;
+use super::p2p::tagged::{Body, Envelope};
+use super::parts::Runtime;
+use crate::diagnostics::logger;
+use crate::failure_detector::die;
+use crate::sync::epoch::Guard;
+use crate::transport::request::AmHandler;
+use crate::transport::shm::node::WaitChannel;
+use crate::wire::Wire;
+use crate::{Rank, log};
+
+impl AmHandler for Runtime {
+    fn handle(&self, from: Rank, mut bytes: &[u8]) {
+        let Some(message) = ActiveMessage::take(&mut bytes) else {
+            return log::line(format_args!("dropped an unreadable message from rank {from}"));
+        };
+        match message {
+            ActiveMessage::Register { descriptor } => {
+                self.table.learn(&Guard::new(), from, descriptor)
+            }
+            ActiveMessage::Ping => {}
+            ActiveMessage::Kill => die(),
+            ActiveMessage::Print => logger::deliver(bytes),
+            ActiveMessage::Request { id, segment, generation, offset, request } => {
+                self.rpc.on_request(from, id, (segment, generation, offset), request, bytes);
+            }
+            ActiveMessage::Reply { id, served } => self.rpc.on_reply(id, served.then_some(bytes)),
+            ActiveMessage::Passive { id } => self.passive.on_message(from, id, bytes),
+            ActiveMessage::Retracted { id } => self.passive.on_retract(from, id),
+            ActiveMessage::Taken { id } => self.rendezvous.on_ack(from, id),
+            ActiveMessage::Eager { tag } => {
+                let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
+                self.tagged.on_message(envelope, Body::Eager(bytes.to_vec(), None));
+            }
+            ActiveMessage::Overdraft { id, tag } => {
+                let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
+                self.tagged.on_message(envelope, Body::Eager(bytes.to_vec(), Some(id)));
+            }
+            ActiveMessage::Offer { id, tag, segment, offset, size } => {
+                self.tagged.on_message(
+                    Envelope { source: from, tag, size },
+                    Body::Offered { id, segment, offset },
+                );
+            }
+            ActiveMessage::Credit => self.tagged.on_credit(from),
+            ActiveMessage::Chunk { round } => self.collectives.take_chunk(from, round, bytes),
+            ActiveMessage::Consumed { round } => self.collectives.chunk_consumed(from, round),
+            ActiveMessage::Withdrawn { members, attempt } => {
+                self.collectives.note_withdrawal(members, attempt)
+            }
+            ActiveMessage::Piece { round, span } => self.collectives.take_piece(round, span, bytes),
+            ActiveMessage::Abandoned { round } => self.collectives.note_abandonment(round),
+            ActiveMessage::Inquiry { round, absent } => {
+                self.collectives.testify(from, round, &absent)
+            }
+            ActiveMessage::Testimony { round, gone } => {
+                self.collectives.take_testimony(from, round, gone)
+            }
+        }
+    }
+
+    fn wake(&self) {
+        self.context.transport.event(WaitChannel::Progress).wake();
+    }
+}

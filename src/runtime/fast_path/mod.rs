@@ -1,0 +1,276 @@
+//! The common case of the hottest calls: a valid request to mapped memory of a live rank.
+//!
+//! These make no system call, take no shared lock and allocate nothing. When one gives false or
+//! `None`, the caller goes on to the [`Runtime`] method of the same name, which handles the rest.
+
+mod lists;
+
+pub use lists::list;
+
+use super::current::CURRENT;
+use super::parts::Runtime;
+use super::rma::operation::{Notification, Transfer};
+use super::wait::SpinBudget;
+use crate::memory::reduce_op::Combine;
+use crate::sync::epoch::FastGuard;
+use crate::transport::remote_segment::{Bytes, MappedSegment};
+use crate::transport::request::{Data, Direction, Failure, Update};
+use crate::{Rank, Timeout};
+
+/// The runtime, and the guard that keeps it and its views.
+#[derive(Clone, Copy)]
+struct FastPath<'a> {
+    runtime: &'a Runtime,
+    guard: &'a FastGuard,
+}
+
+#[inline(always)]
+fn attempt<T>(call: impl FnOnce(FastPath<'_>) -> Option<T>) -> Option<T> {
+    // SAFETY: the library does not call these, and runs no code of the program under a guard.
+    let guard = unsafe { FastGuard::new() }?;
+    call(FastPath { runtime: CURRENT.get(&guard)?, guard: &guard })
+}
+
+impl<'a> FastPath<'a> {
+    #[inline(always)]
+    fn own(self, segment: u8) -> Option<&'a MappedSegment<'a>> {
+        Some(self.runtime.table.own(self.guard, segment)?.mapped_or_empty())
+    }
+
+    #[inline(always)]
+    fn target(self, segment: u8, rank: Rank) -> Option<&'a MappedSegment<'a>> {
+        Some(self.runtime.table.get(self.guard, segment, rank)?.mapped_or_empty())
+            .filter(|near| near.is_served())
+    }
+
+    /// The local and remote bytes of a transfer that is not empty.
+    #[inline(always)]
+    fn bytes(
+        self,
+        own: &'a MappedSegment<'a>,
+        target: &'a MappedSegment<'a>,
+        transfer: &Transfer,
+    ) -> Option<(Bytes<'a>, Bytes<'a>)> {
+        let size = Some(transfer.size)
+            .filter(|size| size.wrapping_sub(1) < self.runtime.context.config.transfer_size_max)?;
+        Some((own.bytes(transfer.local_offset, size)?, target.bytes(transfer.remote_offset, size)?))
+    }
+
+    #[inline(always)]
+    fn ends(
+        self,
+        rank: Rank,
+        transfer: &Transfer,
+    ) -> Option<(&'a MappedSegment<'a>, &'a MappedSegment<'a>)> {
+        Some((self.own(transfer.local_segment)?, self.target(transfer.remote_segment, rank)?))
+    }
+
+    #[inline(always)]
+    fn reserve(self, queue: u8, slots: u32) -> Option<()> {
+        self.runtime.queues.get(queue)?.try_reserve_fast(self.guard, slots).then_some(())
+    }
+
+    /// Whether a read has succeeded. If not, the queue's next wait fails.
+    #[inline(always)]
+    fn confirm_read(self, target: &MappedSegment<'_>, rank: Rank, queue: u8) -> bool {
+        let served = target.outlived_read();
+        if !served && let Some(queue) = self.runtime.queues.get(queue) {
+            queue.fail(Failure::Unserved(rank));
+        }
+        served
+    }
+
+    #[inline(always)]
+    fn update(self, (segment, offset, rank): (u8, u64, Rank), update: Update) -> Option<u64> {
+        let view = self.runtime.table.get(self.guard, segment, rank)?;
+        let target = view.mapped_or_empty();
+        let word =
+            target.word(offset).filter(|_| target.is_served() && offset.is_multiple_of(8))?;
+        let old = update.apply(word);
+        // If the segment went first, the general path reports that.
+        view.outlived_update(word, update, old).then_some(old)
+    }
+}
+
+#[inline(always)]
+fn accepts(target: &MappedSegment<'_>, id: u32, value: u32) -> Option<()> {
+    (value != 0 && (id as usize) < target.cells.cells.len()).then_some(())
+}
+
+#[inline(always)]
+pub fn write(rank: Rank, transfer: &Transfer, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (own, target) = fast.ends(rank, transfer)?;
+            let (local, remote) = fast.bytes(own, target, transfer)?;
+            fast.reserve(queue, 1)?;
+            local.transfer(Direction::Write, remote);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn read(rank: Rank, transfer: &Transfer, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (own, target) = fast.ends(rank, transfer)?;
+            let (local, remote) = fast.bytes(own, target, transfer)?;
+            fast.reserve(queue, 1)?;
+            local.transfer(Direction::Read, remote);
+            fast.confirm_read(target, rank, queue);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn write_notify(rank: Rank, transfer: &Transfer, id: u32, value: u32, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (own, target) = fast.ends(rank, transfer)?;
+            let (local, remote) = fast.bytes(own, target, transfer)?;
+            accepts(target, id, value)?;
+            fast.reserve(queue, 1)?;
+            local.transfer(Direction::Write, remote);
+            target.cells.set(id, value);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn read_notify(rank: Rank, transfer: &Transfer, id: u32, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (own, target) = fast.ends(rank, transfer)?;
+            let (local, remote) = fast.bytes(own, target, transfer)?;
+            accepts(own, id, 1)?;
+            fast.reserve(queue, 1)?;
+            local.transfer(Direction::Read, remote);
+            if fast.confirm_read(target, rank, queue) {
+                own.cells.set(id, 1);
+            }
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn notify(rank: Rank, notification: Notification, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let target = fast.target(notification.segment, rank)?;
+            accepts(target, notification.id, notification.value)?;
+            fast.reserve(queue, 1)?;
+            target.cells.set(notification.id, notification.value);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn accumulate(rank: Rank, transfer: &Transfer, how: Combine, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (FastPath { runtime, guard }, Transfer { remote_offset, size, .. }) =
+                (fast, *transfer);
+            let view = runtime.table.get(guard, transfer.remote_segment, rank)?;
+            let (own, target) = (fast.own(transfer.local_segment)?, view.mapped_or_empty());
+            let (local, remote) = fast.bytes(own, target, transfer)?;
+            let is_shared = target.is_served() && view.descriptor.data != Data::User;
+            (is_shared && transfer.is_aligned_for(how.datatype)).then_some(())?;
+            let accumulate_locks = &runtime.context.transport.node.members()
+                [runtime.context.transport.map.local_rank(rank)?]
+            .accumulate_locks;
+            let stripe = accumulate_locks.try_lock(
+                &runtime.context.transport.node,
+                view.descriptor.address + remote_offset,
+                size,
+            )?;
+            fast.reserve(queue, 1)?;
+            // SAFETY: both ranges were checked against views that the guard keeps.
+            unsafe { how.run(remote.start(), remote.start(), local.start(), size as usize) };
+            drop(stripe);
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(always)]
+pub fn wait(queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| fast.runtime.queues.get(queue)?.try_wait_fast(fast.guard).then_some(()),
+    )
+    .is_some()
+}
+
+/// Looks once or, unless `at_once`, for a few microseconds.
+#[inline(always)]
+pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Option<u32> {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let region = fast.runtime.table.own(fast.guard, segment)?.region()?;
+            let range = begin as usize..begin as usize + count as usize;
+            (count > 0 && range.end <= region.cells().cells.len()).then_some(())?;
+            // What may come from another node needs the general path to fetch it.
+            let runtime = fast.runtime;
+            let is_alone =
+                runtime.context.transport.node.size == usize::from(runtime.context.identity.size);
+            let mut pause = SpinBudget::new(
+                &runtime.context,
+                if is_alone && !at_once { Timeout::BLOCK } else { Timeout::TEST },
+            );
+            loop {
+                if let Some(id) = region.find(range.clone()) {
+                    return Some(id);
+                }
+                pause.spin().then_some(())?;
+            }
+        },
+    )
+}
+
+#[inline(always)]
+pub fn notify_reset(segment: u8, id: u32) -> Option<u32> {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let value = fast.own(segment)?.cells.reset(id)?;
+            (value != 0 || !fast.runtime.context.oversubscribed).then_some(value)
+        },
+    )
+}
+
+#[inline(always)]
+pub fn fetch_add(segment: u8, offset: u64, rank: Rank, amount: u64) -> Option<u64> {
+    attempt(
+        #[inline(always)]
+        |fast| fast.update((segment, offset, rank), Update::Add { amount }),
+    )
+}
+
+#[inline(always)]
+pub fn compare_swap(segment: u8, offset: u64, rank: Rank, expected: u64, new: u64) -> Option<u64> {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let old = fast.update((segment, offset, rank), Update::Swap { expected, new })?;
+            (old == expected || !fast.runtime.context.oversubscribed).then_some(old)
+        },
+    )
+}

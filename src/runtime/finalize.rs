@@ -1,0 +1,140 @@
+//! Leaving the job, through term or through an exit without it.
+
+use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::current::{self, CURRENT, INIT_LOCK, with};
+use super::parts::Runtime;
+use crate::error::ensure;
+use crate::peer_state::PeerState;
+use crate::sync::{epoch, lock};
+use crate::transport::ofi::Fabric;
+use crate::transport::shm::node::WaitChannel;
+use crate::{Result, Timeout, os};
+
+/// How long term waits for other threads to leave their calls before it leaves the freeing for later.
+const STRAGGLERS: Duration = Duration::from_millis(200);
+/// How long a signal handler that has interrupted a call waits for the rank's ending.
+const HANDLER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Leaves the job without waiting for the other ranks. What this rank has posted still arrives.
+pub fn term(_timeout: Timeout) -> Result<()> {
+    // The child of a fork stops here, before a lock that another thread may have held.
+    ensure!(!CURRENT.is_empty(), NotInitialized, "this process is in no job");
+    ensure!(current::clear_identity(), NotInitialized, "this process is leaving its job");
+    if epoch::is_held_here() {
+        return with(|runtime| {
+            let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
+            if !run_aside(leave, is_hopeless) {
+                leave_abruptly(runtime);
+            }
+            Ok(())
+        });
+    }
+    leave();
+    let start = Instant::now();
+    while !epoch::collect() && start.elapsed() < STRAGGLERS {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Ok(())
+}
+
+fn leave() {
+    let _turn = lock(&INIT_LOCK);
+    if let Some(runtime) = CURRENT.replace(None) {
+        close(&runtime, PeerState::Left);
+    }
+}
+
+/// For a signal handler that has interrupted a call, which may hold any lock that `work` needs:
+/// another thread does it, and this one waits a bounded time. False if it has not finished.
+fn run_aside(work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
+    let Ok(thread) = os::thread::spawn("gaspi-ending", work) else {
+        work();
+        return true;
+    };
+    let start = Instant::now();
+    while !thread.is_finished() {
+        if is_hopeless() || start.elapsed() > HANDLER_PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    thread.join().is_ok()
+}
+
+/// Arranges for a fork, and for an exit without term.
+pub(super) fn watch_process() {
+    extern "C" fn in_child() {
+        current::clear_identity();
+        CURRENT.forget();
+    }
+    fn flush_current() {
+        let _ = with(|runtime| {
+            flush_on_exit(runtime);
+            Ok(())
+        });
+    }
+    extern "C" fn at_exit() {
+        if !epoch::is_held_here() {
+            flush_current();
+        } else if with(|runtime| Ok(has_interrupted_network(runtime))) == Ok(false) {
+            run_aside(flush_current, || false);
+        }
+    }
+    static HOOKS: Once = Once::new();
+    // SAFETY: the fork handler only stores to atomics, and the library is never unloaded.
+    HOOKS.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        libc::atexit(at_exit);
+    });
+}
+
+fn has_interrupted_network(runtime: &Runtime) -> bool {
+    runtime.context.transport.network().is_some_and(Fabric::is_interrupted)
+}
+
+/// Tells the others that this rank has left, with no lock that a call could hold.
+fn leave_abruptly(runtime: &Runtime) {
+    runtime.context.transport.node.own().liveness.end(PeerState::Left);
+    if let Some(fabric) = runtime.context.transport.network() {
+        fabric.leave_abruptly();
+    }
+}
+
+/// Gets everything that this rank has posted, contributed or answered to the other ranks.
+fn flush_on_exit(runtime: &Runtime) {
+    runtime.rpc.finish_serving();
+    if let Some(fabric) = runtime.context.transport.network() {
+        fabric.drain();
+        runtime.collectives.tend_collectives();
+        if runtime.collectives.bequeath_all() {
+            fabric.drain();
+        }
+    }
+}
+
+/// Ends this rank's part. It takes no lock that a call holds while it sleeps.
+pub(super) fn close(runtime: &Runtime, how: PeerState) {
+    // The events' fences publish it.
+    runtime.context.closed.store(true, Relaxed);
+    for channel in [
+        WaitChannel::Progress,
+        WaitChannel::Passive,
+        WaitChannel::Tagged,
+        WaitChannel::Collective,
+        WaitChannel::Turn,
+    ] {
+        runtime.context.transport.event(channel).wake();
+    }
+    runtime.context.transport.node.wake_groups();
+    flush_on_exit(runtime);
+    runtime.context.transport.node.own().liveness.end(how);
+    if let Some(fabric) = runtime.context.transport.network() {
+        fabric.close();
+    }
+    runtime.service.stop(&runtime.context);
+    runtime.segments.delete_all();
+    lock(&runtime.context.launcher).take();
+}

@@ -1,0 +1,5 @@
+//! Two-sided messages.
+
+pub mod passive;
+pub mod rendezvous;
+pub mod tagged;

@@ -1,0 +1,117 @@
+//! The parts of the runtime, and which of them each one uses.
+
+use std::sync::Arc;
+
+use super::am::message::ActiveMessage;
+use super::am::rpc::Rpc;
+use super::am::send::am_send;
+use super::coll::Collectives;
+use super::context::{Context, Identity};
+use super::health::Health;
+use super::p2p::passive::Passive;
+use super::p2p::rendezvous::Rendezvous;
+use super::p2p::tagged::Tagged;
+use super::rma::atomics::Atomics;
+use super::rma::delivery::Delivery;
+use super::rma::notifications::Notifications;
+use super::rma::post::Transfers;
+use super::rma::queue::Queues;
+use super::rma::requests::Requests;
+use super::segments::create::Segments;
+use super::segments::table::SegmentTable;
+use super::service::Service;
+use crate::diagnostics::logger;
+use crate::{Config, Rank, Result};
+
+/// This process's part in its job, from init to term.
+pub struct Runtime {
+    pub(super) context: Arc<Context>,
+    pub(super) service: Service,
+    pub(super) table: Arc<SegmentTable>,
+    pub(super) rpc: Arc<Rpc>,
+    pub queues: Arc<Queues>,
+    pub requests: Arc<Requests>,
+    pub delivery: Arc<Delivery>,
+    pub transfers: Arc<Transfers>,
+    pub atomics: Arc<Atomics>,
+    pub notifications: Arc<Notifications>,
+    pub(super) rendezvous: Arc<Rendezvous>,
+    pub passive: Arc<Passive>,
+    pub tagged: Arc<Tagged>,
+    pub collectives: Arc<Collectives>,
+    pub segments: Arc<Segments>,
+    pub health: Arc<Health>,
+}
+
+impl Runtime {
+    /// `use_cma` allows `process_vm_writev` and `process_vm_readv`.
+    pub(super) fn new(context: Context, use_cma: bool) -> Self {
+        let context = Arc::new(context);
+        let table = Arc::new(SegmentTable::new(&context));
+        let rpc = Arc::new(Rpc::new(&context, &table));
+        let queues = Arc::new(Queues::new(&context));
+        let requests = Arc::new(Requests::new(&context, &queues));
+        let delivery = Arc::new(Delivery::new(&context, &table, &queues, &rpc, use_cma));
+        let transfers = Arc::new(Transfers::new(&context, &table, &queues, &delivery));
+        let atomics = Arc::new(Atomics::new(&context, &table, &rpc));
+        let notifications = Arc::new(Notifications::new(&context, &table));
+        let rendezvous = Arc::new(Rendezvous::new(&context));
+        let passive = Arc::new(Passive::new(&context, &table, &rendezvous));
+        let tagged = Arc::new(Tagged::new(&context, &table, &rendezvous, &delivery));
+        let collectives = Arc::new(Collectives::new(&context, &queues));
+        let segments = Arc::new(Segments::new(&context, &table, &rpc, &collectives));
+        let health = Arc::new(Health::new(&context, &rpc));
+        Self {
+            context,
+            service: Service::default(),
+            table,
+            rpc,
+            queues,
+            requests,
+            delivery,
+            transfers,
+            atomics,
+            notifications,
+            rendezvous,
+            passive,
+            tagged,
+            collectives,
+            segments,
+            health,
+        }
+    }
+
+    /// The limits that this rank was initialised with.
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.context.config
+    }
+
+    /// This rank's place in the job.
+    #[inline]
+    pub fn identity(&self) -> Identity {
+        self.context.identity
+    }
+
+    /// Whether a rank has neither died nor left.
+    #[inline]
+    pub fn is_present(&self, rank: Rank) -> bool {
+        self.context.transport.is_present(rank)
+    }
+
+    /// The transports in use, as one line.
+    pub fn describe_network(&self) -> String {
+        self.context.transport.describe()
+    }
+
+    /// Hands `text` to the logger on the host of `rank`, or of this rank if that cannot be done.
+    pub fn print_at(&self, rank: Rank, text: &[u8]) -> Result<()> {
+        let host = |rank: Rank| self.context.transport.map.host.get(usize::from(rank));
+        if host(rank).is_some() && host(rank) != host(self.identity().rank) && self.is_present(rank)
+        {
+            return am_send(&self.context, rank, &ActiveMessage::Print, text);
+        }
+        logger::deliver(text);
+        Ok(())
+    }
+}

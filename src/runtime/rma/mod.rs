@@ -1,0 +1,9 @@
+//! One-sided calls: transfers, notifications and atomics, and the queues that complete them.
+
+pub mod atomics;
+pub mod delivery;
+pub mod notifications;
+pub mod operation;
+pub mod post;
+pub mod queue;
+pub mod requests;

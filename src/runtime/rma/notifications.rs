@@ -1,0 +1,78 @@
+//! Waiting for this rank's notifications, and resetting them.
+
+use std::sync::Arc;
+
+use crate::error::{ensure, error};
+use crate::runtime::context::Context;
+use crate::runtime::segments::table::SegmentTable;
+use crate::runtime::wait;
+use crate::sync::epoch::Guard;
+use crate::timeout::Deadline;
+use crate::{Error, Result, Timeout};
+
+#[cold]
+pub fn no_such_notification(id: u32, count: usize) -> Error {
+    error!(NotificationId, "notification {id} is not below {count}")
+}
+
+/// The calls on this rank's notifications.
+pub struct Notifications {
+    context: Arc<Context>,
+    table: Arc<SegmentTable>,
+}
+
+impl Notifications {
+    pub fn new(context: &Arc<Context>, table: &Arc<SegmentTable>) -> Self {
+        Self { context: Arc::clone(context), table: Arc::clone(table) }
+    }
+
+    /// Waits until one of `count` notifications from `begin` is set, and gives the lowest. It stays
+    /// set. With a count of 0 it gives `None` at once.
+    #[inline]
+    pub fn waitsome(
+        &self,
+        segment: u8,
+        begin: u32,
+        count: u32,
+        timeout: Timeout,
+    ) -> Result<Option<u32>> {
+        let guard = Guard::new();
+        let region = self.table.local(&guard, segment)?;
+        let range = begin as usize..begin as usize + count as usize;
+        let limit = region.cells().cells.len();
+        ensure!(
+            range.end <= limit,
+            NotificationId,
+            "notifications {range:?} do not end below {limit}"
+        );
+        let found = region.find(range.clone());
+        if found.is_some() || count == 0 {
+            return Ok(found);
+        }
+        let region = Arc::clone(region);
+        drop(guard);
+        wait::until(&self.context, region.cells().event, &Deadline::new(timeout), |poll| {
+            let found = region.find(range.clone());
+            if found.is_none() && poll.check_failures {
+                ensure!(region.is_live(), Segment, "segment {segment} was deleted during the wait");
+                let last = range.end - 1;
+                poll.describe(|| {
+                    format!("notify_waitsome on segment {segment}: notifications {begin} to {last}")
+                });
+            }
+            Ok(found.map(Some))
+        })
+    }
+
+    /// Clears a notification, and gives what it held.
+    pub fn reset(&self, segment: u8, id: u32) -> Result<u32> {
+        let guard = Guard::new();
+        let cells = self.table.local(&guard, segment)?.cells();
+        let value = cells.reset(id).ok_or_else(|| no_such_notification(id, cells.cells.len()))?;
+        drop(guard);
+        if value == 0 {
+            wait::after_empty_poll(&self.context);
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,4 @@
+//! This rank's segments, and what it knows of its peers'.
+
+pub mod create;
+pub mod table;

@@ -1,0 +1,229 @@
+//! Waiting: spin briefly, then yield, then sleep.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::context::Context;
+use crate::diagnostics::wait_table::WaitEntry;
+use crate::error::error;
+use crate::sync::event_count::{EventCount, WaitKey};
+use crate::timeout::Deadline;
+use crate::transport::ofi::Fabric;
+use crate::transport::shm::node::WaitChannel;
+use crate::{ErrorKind, Result, Timeout};
+
+/// Probes between two looks at the clock.
+const SPINS: u32 = 128;
+const SPIN_TIME: Duration = Duration::from_micros(20);
+/// Waking from sleep takes tens of microseconds, which is little after this long.
+const YIELD_TIME: Duration = Duration::from_millis(2);
+const OVERSUBSCRIBED_YIELD_TIME: Duration = Duration::from_micros(300);
+/// Nobody rings for a death, so sleepers poll this often.
+const TICK: Duration = Duration::from_millis(100);
+/// A program's fruitless polls between two yields.
+const POLLS_PER_YIELD: u32 = 8;
+
+/// What a probe should do besides checking its condition.
+#[derive(Default)]
+pub(super) struct PollContext {
+    /// There is time to check for failures.
+    pub check_failures: bool,
+    wants_notice: bool,
+    notice: Option<String>,
+}
+
+impl PollContext {
+    /// Says what the call waits for. `text` runs only once the wait is long, and for
+    /// a few timeouts a second.
+    #[inline]
+    pub fn describe(&mut self, text: impl FnOnce() -> String) {
+        if self.wants_notice {
+            self.notice = Some(text());
+        }
+    }
+}
+
+/// The spins before a poll at the clock. Most waits need only their first.
+pub(super) struct SpinBudget(u32);
+
+impl SpinBudget {
+    const NONE: Self = Self(0);
+    const FULL: Self = Self(SPINS);
+
+    #[inline(always)]
+    pub fn new(context: &Context, timeout: Timeout) -> Self {
+        if context.oversubscribed || timeout == Timeout::TEST { Self::NONE } else { Self::FULL }
+    }
+
+    /// False once they are used up.
+    #[inline(always)]
+    pub fn spin(&mut self) -> bool {
+        if self.0 == 0 {
+            return false;
+        }
+        self.0 -= 1;
+        std::hint::spin_loop();
+        true
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Awake,
+    WaitKey(WaitKey),
+    /// The time is up, and the last probe is under way.
+    Expired,
+}
+
+struct Waiter<'a> {
+    context: &'a Context,
+    fabric: Option<&'a Fabric>,
+    event: &'a EventCount,
+    deadline: &'a Deadline,
+    phase: Phase,
+    /// How much of the call had passed when this wait began or last served the network.
+    began: Option<Duration>,
+    /// The same for the last check_failures probe.
+    checked: Duration,
+    posting: Option<WaitEntry<'a>>,
+}
+
+/// Probes until it gives a value or an error, or the time is up. Whoever makes the probe succeed
+/// must ring `event`.
+#[inline]
+pub(super) fn until<T>(
+    context: &Context,
+    event: &EventCount,
+    deadline: &Deadline,
+    probe: impl FnMut(&mut PollContext) -> Result<Option<T>>,
+) -> Result<T> {
+    until_polling(context, context.transport.network(), event, deadline, probe)
+}
+
+/// As `until`, where `fabric` is `None` if the condition does not depend on the network.
+#[inline]
+pub(super) fn until_polling<T>(
+    context: &Context,
+    fabric: Option<&Fabric>,
+    event: &EventCount,
+    deadline: &Deadline,
+    mut probe: impl FnMut(&mut PollContext) -> Result<Option<T>>,
+) -> Result<T> {
+    let phase = Phase::Awake;
+    let mut waiter = Waiter {
+        context,
+        fabric,
+        event,
+        deadline,
+        phase,
+        began: None,
+        checked: Duration::ZERO,
+        posting: None,
+    };
+    let mut poll = PollContext::default();
+    let mut pause = if fabric.is_some() {
+        SpinBudget::NONE
+    } else {
+        SpinBudget::new(context, deadline.timeout())
+    };
+    loop {
+        if let Some(value) = probe(&mut poll)? {
+            return Ok(value);
+        }
+        if !pause.spin() {
+            pause = waiter.pause(&mut poll)?;
+        }
+    }
+}
+
+/// Called when a program's poll has found nothing. What it waits for may need this core.
+#[inline]
+pub(super) fn after_empty_poll(context: &Context) {
+    thread_local!(static POLLS: Cell<u32> = const { Cell::new(0) });
+    if context.oversubscribed {
+        POLLS.set((POLLS.get() + 1) % POLLS_PER_YIELD);
+        if POLLS.get() == 0 {
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Waiter<'_> {
+    /// Passes the time until the next probe, and gives the spins that follow it.
+    #[inline(never)]
+    fn pause(&mut self, poll: &mut PollContext) -> Result<SpinBudget> {
+        let context = self.context;
+        if context.closed.load(Relaxed) {
+            return Err(error!(NotInitialized, "another thread ended the job during the call"));
+        }
+        if let Some(text) = std::mem::take(poll).notice {
+            self.post_notice(text);
+        }
+        match self.phase {
+            Phase::Expired => {
+                after_empty_poll(context);
+                return Err(ErrorKind::Timeout.into());
+            }
+            _ if self.deadline.expired() => {
+                self.poll();
+                (self.phase, poll.check_failures) = (Phase::Expired, true);
+                poll.wants_notice = context.wait_table.wants_timeout();
+            }
+            Phase::WaitKey(armed) => self.sleep(armed),
+            Phase::Awake => return Ok(self.stay_awake(poll)),
+        }
+        Ok(SpinBudget::NONE)
+    }
+
+    fn stay_awake(&mut self, poll: &mut PollContext) -> SpinBudget {
+        let (context, elapsed) = (self.context, self.deadline.elapsed());
+        let idle = elapsed - *self.began.get_or_insert(elapsed);
+        let is_tired =
+            idle >= if context.oversubscribed { OVERSUBSCRIBED_YIELD_TIME } else { YIELD_TIME };
+        if is_tired || elapsed - self.checked >= TICK {
+            (self.checked, poll.check_failures, poll.wants_notice) =
+                (elapsed, true, elapsed >= TICK);
+        }
+        if is_tired {
+            self.phase = Phase::WaitKey(self.event.prepare_wait());
+        } else if self.poll() {
+            // Peers are served fastest by a thread that has a core and nothing else to do. A thread
+            // in a passive receive usually has none.
+            if !context.oversubscribed
+                && !std::ptr::eq(self.event, context.transport.event(WaitChannel::Passive))
+            {
+                self.began = Some(elapsed);
+            }
+        } else if context.oversubscribed || idle >= SPIN_TIME {
+            std::thread::yield_now();
+        } else if self.fabric.is_none() && !poll.check_failures {
+            return SpinBudget::FULL;
+        }
+        SpinBudget::NONE
+    }
+
+    fn poll(&self) -> bool {
+        self.fabric.is_some_and(Fabric::poll)
+    }
+
+    fn post_notice(&mut self, text: String) {
+        if let Phase::Expired = self.phase {
+            return self.context.wait_table.show_timeout(&text);
+        }
+        if self.posting.is_none() {
+            self.posting = self.context.wait_table.claim(self.deadline.elapsed());
+        }
+        if let Some(posting) = &mut self.posting {
+            posting.show(text);
+        }
+    }
+
+    fn sleep(&mut self, armed: WaitKey) {
+        if let Some(fabric) = self.context.transport.network() {
+            fabric.hand_over();
+        }
+        self.event.sleep(armed, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
+        self.phase = Phase::Awake;
+    }
+}

@@ -1,0 +1,275 @@
+//! One of this rank's segments, as the transports see it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use super::request::{Accumulation, Data, Update};
+use super::shm::accumulate_locks::{AccumulateLocks, IfLocked};
+use super::shm::cma;
+use super::shm::node::Node;
+use crate::Result;
+use crate::memory::copy::copy;
+use crate::memory::notifications::{NotificationArray, SummarySeqlock};
+use crate::memory::reduce_op::Combine;
+use crate::memory::shared_segment::{SharedSegment, State};
+use crate::memory::snapshot::{settle, with_snapshot};
+use crate::os::memory;
+use crate::sync::lock;
+
+/// Where the bytes are.
+enum Backing {
+    Home,
+    /// In another segment of this rank, whose memory this keeps.
+    Inside {
+        parent: Arc<SharedSegment>,
+        notifications: u32,
+        offset: u64,
+    },
+    /// In the program's own memory. The number counts the copies that serve peers right now.
+    User(AtomicU32),
+}
+
+/// A byte range and its notifications. The memory stays valid until the region is dropped, or, if
+/// it is the user's, until it has been withdrawn.
+pub struct LocalSegment {
+    generation: u64,
+    address: *mut u8,
+    size: u64,
+    /// These two point into `home`.
+    cells: NotificationArray<'static>,
+    state: State<'static>,
+    tidying: SummarySeqlock,
+    home: Arc<SharedSegment>,
+    backing: Backing,
+    node: Arc<Node>,
+}
+
+// SAFETY: the pointer is to memory that is meant to be shared, and no reference to it is made.
+unsafe impl Send for LocalSegment {}
+// SAFETY: as above.
+unsafe impl Sync for LocalSegment {}
+
+impl LocalSegment {
+    pub fn allocate(
+        node: &Arc<Node>,
+        generation: u64,
+        notifications: u32,
+        size: u64,
+    ) -> Result<Self> {
+        memory::check_capacity(size)?;
+        let home = SharedSegment::allocate(&node.pool, notifications, size)?;
+        let address = home.data(0, size).expect("allocated with that size");
+        Ok(Self::new(node, generation, home, Backing::Home, address, size))
+    }
+
+    /// A region on existing memory. If that lies in one of `others`, peers can map it too.
+    ///
+    /// # Safety
+    /// The memory must be writable until the region is withdrawn.
+    pub unsafe fn bind<'a>(
+        node: &Arc<Node>,
+        generation: u64,
+        notifications: u32,
+        (address, size): (*mut u8, u64),
+        mut others: impl Iterator<Item = &'a Self>,
+    ) -> Result<Self> {
+        let inside = others.find_map(|other| {
+            let (parent, notifications) = match &other.backing {
+                Backing::Inside { parent, notifications, .. } => (parent, *notifications),
+                _ => (&other.home, other.cells.cells.len() as u32),
+            };
+            let offset = parent.offset_of(address, size)?;
+            Some(Backing::Inside { parent: Arc::clone(parent), notifications, offset })
+        });
+        let backing = inside.unwrap_or(Backing::User(AtomicU32::new(0)));
+        let home = SharedSegment::allocate(&node.pool, notifications, 0)?;
+        Ok(Self::new(node, generation, home, backing, address, size))
+    }
+
+    fn new(
+        node: &Arc<Node>,
+        generation: u64,
+        home: SharedSegment,
+        backing: Backing,
+        address: *mut u8,
+        size: u64,
+    ) -> Self {
+        let home = Arc::new(home);
+        // SAFETY: the region keeps the home, and lends its parts only for as long as it is borrowed.
+        let lasting = unsafe { &*Arc::as_ptr(&home) };
+        let (cells, state, node) = (lasting.cells(), lasting.state(), Arc::clone(node));
+        let tidying = SummarySeqlock::default();
+        Self { generation, address, size, cells, state, tidying, home, backing, node }
+    }
+
+    /// Unique among all segments that this rank ever has in this job. Never 0.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    #[inline]
+    pub fn address(&self) -> *mut u8 {
+        self.address
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    #[inline]
+    pub fn home(&self) -> &SharedSegment {
+        &self.home
+    }
+
+    #[inline]
+    pub fn cells(&self) -> NotificationArray<'_> {
+        self.cells
+    }
+
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        self.state.is_live()
+    }
+
+    /// Whether the memory is the program's, so that the region does not keep it alive.
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.backing, Backing::User(_))
+    }
+
+    /// How ranks of this node reach the bytes.
+    pub fn data(&self) -> Data {
+        match self.backing {
+            Backing::Home => Data::Home,
+            Backing::Inside { ref parent, notifications, offset } => {
+                Data::Inside { parent: parent.place(), notifications, offset }
+            }
+            Backing::User(_) => Data::User,
+        }
+    }
+
+    /// The lowest notification of `range` that is set. The range must exist.
+    #[inline]
+    pub fn find(&self, range: std::ops::Range<usize>) -> Option<u32> {
+        self.cells.find(range, &self.tidying)
+    }
+
+    /// Runs `access` on the address of a range, unless it does not fit or the segment is deleted.
+    /// Deleting waits for it where the memory could go away.
+    #[inline]
+    pub fn access<T>(
+        &self,
+        offset: u64,
+        length: usize,
+        access: impl FnOnce(*mut u8) -> T,
+    ) -> Option<T> {
+        if offset > self.size || length as u64 > self.size - offset {
+            return None;
+        }
+        let run = || self.is_live().then(|| access(self.address.wrapping_add(offset as usize)));
+        let Backing::User(users) = &self.backing else { return run() };
+        users.fetch_add(1, Relaxed);
+        // Pairs with the fence in `cma::revoke`: `withdraw` sees the count, or this the deletion.
+        fence(SeqCst);
+        let result = run();
+        // Pairs with the Acquire load in `withdraw`.
+        users.fetch_sub(1, Release);
+        result
+    }
+
+    /// Copies in. False, with nothing done, if the range does not fit or the segment is deleted.
+    #[inline]
+    pub fn store(&self, offset: u64, bytes: &[u8]) -> bool {
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        let store = |target: *mut u8| unsafe { copy(bytes.as_ptr(), target, bytes.len()) };
+        self.access(offset, bytes.len(), store).is_some()
+    }
+
+    /// Copies out. False, with nothing done, if the range does not fit or the segment is deleted.
+    #[inline]
+    pub fn load(&self, offset: u64, bytes: &mut [u8]) -> bool {
+        let length = bytes.len();
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        let load = |source: *mut u8| unsafe { copy(source, bytes.as_mut_ptr(), length) };
+        self.access(offset, length, load).inspect(|()| settle(bytes)).is_some()
+    }
+
+    /// Combines whole elements into the region, and gives the number of bytes at the end that it
+    /// left out. `None` as for `store`.
+    pub fn accumulate(
+        &self,
+        offset: u64,
+        bytes: &[u8],
+        how: &Accumulation,
+        if_locked: IfLocked,
+    ) -> Option<usize> {
+        // No peer maps the program's memory, so a stopped one must not be able to hold its locks.
+        static PRIVATE: LazyLock<AccumulateLocks> = LazyLock::new(AccumulateLocks::default);
+        let combine = Combine::decode(*how)?;
+        let accumulate_locks = if let Backing::User(_) = self.backing {
+            &PRIVATE
+        } else {
+            &self.node.own().accumulate_locks
+        };
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        let run = |target: *mut u8| unsafe {
+            let (target, source) = ((target, target.addr() as u64), (bytes.as_ptr(), bytes.len()));
+            accumulate_locks.accumulate(&self.node, combine, target, source, if_locked)
+        };
+        self.access(offset, bytes.len(), run)
+    }
+
+    /// Lends a copy of a range, since a peer may be writing the range itself. `None` as for `store`.
+    #[inline]
+    pub fn with_copy<T>(
+        &self,
+        offset: u64,
+        length: usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        // SAFETY: `access` gives the address of that many bytes of live memory.
+        self.access(offset, length, |start| unsafe { with_snapshot(start, length, read) })
+    }
+
+    /// Runs an atomic on a word, and gives the old value. `None` as for `store`.
+    pub fn update(&self, offset: u64, update: Update) -> Option<u64> {
+        // Bound memory may put the word at any address. Only this process updates such a word.
+        static UNALIGNED: Mutex<()> = Mutex::new(());
+        self.access(offset, 8, |address| {
+            let word = address.cast::<u64>();
+            if word.is_aligned() {
+                // SAFETY: the word is live and aligned.
+                return update.apply(unsafe { AtomicU64::from_ptr(word) });
+            }
+            let _turn = lock(&UNALIGNED);
+            // SAFETY: `access` gives the address of eight bytes of live memory.
+            let value = AtomicU64::new(unsafe { word.read_unaligned() });
+            let (old, new) = (update.apply(&value), value.into_inner());
+            if new != old {
+                // SAFETY: as above.
+                unsafe { word.write_unaligned(new) };
+            }
+            old
+        })
+    }
+
+    /// Publishes earlier stores and wakes the waiters. False if there is no such notification.
+    #[inline]
+    pub fn notify(&self, id: u32, value: u32) -> bool {
+        self.cells.set(id, value)
+    }
+
+    /// Deletes the segment. Afterwards nothing that serves a peer touches the program's memory.
+    pub fn withdraw(&self) {
+        self.home.mark_deleted();
+        if let Backing::User(users) = &self.backing {
+            cma::revoke(&self.node, &self.home);
+            // Pairs with the Release decrement in `access`.
+            while users.load(Acquire) != 0 {
+                std::thread::yield_now();
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What this rank knows of one segment of one rank, and the way to its bytes.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Arc, LazyLock};
+
+use super::local_segment::LocalSegment;
+use super::request::{Data, Descriptor, Direction, Update};
+use super::shm::node::{LivenessWord, Node};
+use crate::Result;
+use crate::error::error;
+use crate::memory::copy::{copy, copy_piece};
+use crate::memory::notifications::NotificationArray;
+use crate::memory::shared_segment::{SharedSegment, State};
+use crate::sync::event_count::EventCount;
+
+/// The way to a segment.
+pub enum Route {
+    Own(Arc<LocalSegment>),
+    /// On this node, with its home and the home that holds its bytes, if that is another.
+    Mapped(Box<SharedSegment>, #[allow(dead_code)] Option<SharedSegment>),
+    /// On this node and not used yet, or on another node.
+    Unmapped,
+}
+
+/// The parts of a segment that are mapped here.
+#[derive(Clone, Copy)]
+pub struct MappedSegment<'a> {
+    /// The size plus 1, or 0 if the bytes are in another process.
+    bound: u64,
+    data: *mut u8,
+    pub state: State<'a>,
+    pub owner: &'a LivenessWord,
+    pub cells: NotificationArray<'a>,
+}
+
+// SAFETY: the pointer is to memory that is meant to be shared, and no reference to it is made.
+unsafe impl Send for MappedSegment<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for MappedSegment<'_> {}
+
+/// A checked range of mapped bytes.
+#[derive(Clone, Copy)]
+pub struct Bytes<'a> {
+    start: *mut u8,
+    length: usize,
+    _view: PhantomData<&'a MappedSegment<'a>>,
+}
+
+impl MappedSegment<'_> {
+    /// Whether the segment exists and its owner is there.
+    #[inline(always)]
+    pub fn is_served(&self) -> bool {
+        self.state.is_live() && !self.owner.is_dead()
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, offset: u64, length: u64) -> Option<Bytes<'_>> {
+        (offset.checked_add(length)? < self.bound).then(|| self.checked_bytes(offset, length))
+    }
+
+    /// As `bytes` for any offset and one length, with one comparison each.
+    #[inline(always)]
+    pub fn pieces<'a>(&'a self, length: u64) -> impl Fn(u64) -> Option<Bytes<'a>> {
+        let offsets = self.bound.saturating_sub(length);
+        move |offset| (offset < offsets).then(|| self.checked_bytes(offset, length))
+    }
+
+    #[inline(always)]
+    fn checked_bytes(&self, offset: u64, length: u64) -> Bytes<'_> {
+        let start = self.data.wrapping_add(offset as usize);
+        Bytes { start, length: length as usize, _view: PhantomData }
+    }
+
+    /// The bytes that are mapped, or all ones if none are.
+    #[inline(always)]
+    pub fn size(&self) -> u64 {
+        self.bound.wrapping_sub(1)
+    }
+
+    /// The word at `offset`, if it is mapped and aligned.
+    #[inline(always)]
+    pub fn word(&self, offset: u64) -> Option<&AtomicU64> {
+        let word = self.bytes(offset, 8)?.start.cast::<u64>();
+        // SAFETY: the word is mapped while `self` is borrowed, and aligned.
+        word.is_aligned().then(|| unsafe { AtomicU64::from_ptr(word) })
+    }
+
+    /// After a read: whether the owner can have freed the memory only after it.
+    #[inline(always)]
+    pub fn outlived_read(&self) -> bool {
+        // Keeps the copy's loads before the load of the state, which pairs with `mark_deleted`.
+        fence(Acquire);
+        self.state.is_live()
+    }
+}
+
+impl Bytes<'_> {
+    #[inline(always)]
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    /// As `transfer`, for loops over many small pieces.
+    #[inline(always)]
+    pub fn transfer_piece(self, direction: Direction, remote: Bytes<'_>) {
+        let (from, to) = direction.source_and_target(self.start, remote.start);
+        // SAFETY: both ranges were checked against views that are still borrowed.
+        unsafe { copy_piece(from, to, self.length.min(remote.length)) }
+    }
+
+    /// Copies as much as both hold, between this local range and `remote`.
+    #[inline(always)]
+    pub fn transfer(self, direction: Direction, remote: Bytes<'_>) {
+        let (from, to) = direction.source_and_target(self.start, remote.start);
+        // SAFETY: both ranges were checked against views that are still borrowed.
+        unsafe { copy(from, to, self.length.min(remote.length)) }
+    }
+}
+
+#[repr(C)]
+pub struct RemoteSegment {
+    /// Points into `route` and `_node`.
+    near: MappedSegment<'static>,
+    pub descriptor: Descriptor,
+    pub route: Route,
+    _node: Option<Arc<Node>>,
+}
+
+impl RemoteSegment {
+    pub fn unmapped(descriptor: Descriptor) -> Self {
+        static NOBODY: LazyLock<(EventCount, LivenessWord)> = LazyLock::new(Default::default);
+        let cells = NotificationArray { cells: &[], summary: &[], event: &NOBODY.0 };
+        let near = MappedSegment {
+            bound: 0,
+            data: std::ptr::null_mut(),
+            state: State::gone(),
+            owner: &NOBODY.1,
+            cells,
+        };
+        Self { near, descriptor, route: Route::Unmapped, _node: None }
+    }
+
+    pub fn own(node: &Arc<Node>, descriptor: Descriptor, region: Arc<LocalSegment>) -> Self {
+        let data = Some(region.address());
+        Self::mapped(node, node.me, descriptor, data, Route::Own(region))
+    }
+
+    /// Maps the segment of `member`.
+    pub fn attach(node: &Arc<Node>, member: usize, descriptor: Descriptor) -> Result<Self> {
+        let home = SharedSegment::attach(&node.pool, descriptor.home, descriptor.notifications)?;
+        let inside = |home: &SharedSegment, offset| {
+            let data = home.data(offset, descriptor.size);
+            data.ok_or_else(|| error!(General, "{descriptor:?} lies outside its memory"))
+        };
+        let (data, parent) = match descriptor.data {
+            Data::Home => (Some(inside(&home, 0)?), None),
+            Data::Inside { parent, notifications, offset } => {
+                let parent = SharedSegment::attach(&node.pool, parent, notifications)?;
+                (Some(inside(&parent, offset)?), Some(parent))
+            }
+            Data::User => (None, None),
+        };
+        Ok(Self::mapped(node, member, descriptor, data, Route::Mapped(Box::new(home), parent)))
+    }
+
+    fn mapped(
+        node: &Arc<Node>,
+        member: usize,
+        descriptor: Descriptor,
+        data: Option<*mut u8>,
+        route: Route,
+    ) -> Self {
+        let home: &SharedSegment = match &route {
+            Route::Own(region) => region.home(),
+            Route::Mapped(home, _) => home,
+            Route::Unmapped => unreachable!("both callers have mapped it"),
+        };
+        let near = MappedSegment {
+            bound: data.map_or(0, |_| descriptor.size + 1),
+            data: data.unwrap_or_default(),
+            state: home.state(),
+            owner: &node.members()[member].liveness,
+            cells: home.cells(),
+        };
+        // SAFETY: it points into mappings that the view keeps, and `near` lends it only for as
+        // long as the view is borrowed.
+        let near =
+            unsafe { std::mem::transmute::<MappedSegment<'_>, MappedSegment<'static>>(near) };
+        Self { near, descriptor, route, _node: Some(Arc::clone(node)) }
+    }
+
+    #[inline(always)]
+    pub fn near(&self) -> Option<&MappedSegment<'_>> {
+        (!matches!(self.route, Route::Unmapped)).then_some(&self.near)
+    }
+
+    /// Saves a branch: a segment that is not mapped looks like an empty, deleted one.
+    #[inline(always)]
+    pub fn mapped_or_empty(&self) -> &MappedSegment<'_> {
+        &self.near
+    }
+
+    /// After an atomic that found `old`: whether it came before the owner freed the memory. The
+    /// owner may have deleted the segment because it saw that very update.
+    #[inline(always)]
+    pub fn outlived_update(&self, word: &AtomicU64, update: Update, old: u64) -> bool {
+        self.near.outlived_read() || old != 0 || self.update_of_zero_was_timely(word, update)
+    }
+
+    /// Freed pages read as zeros, so a change that has vanished from them was made before.
+    #[cold]
+    fn update_of_zero_was_timely(&self, word: &AtomicU64, update: Update) -> bool {
+        let state = match &self.route {
+            Route::Mapped(_, Some(parent)) => parent.state(),
+            _ => self.near.state,
+        };
+        let changed = AtomicU64::new(0);
+        update.apply(&changed);
+        !state.is_freed() || changed.into_inner() != 0 && word.load(Acquire) == 0
+    }
+
+    /// The region, if the segment is this rank's.
+    #[inline]
+    pub fn region(&self) -> Option<&Arc<LocalSegment>> {
+        match &self.route {
+            Route::Own(region) => Some(region),
+            _ => None,
+        }
+    }
+}

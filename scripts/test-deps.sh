@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs the outside tools that the tests use, and does nothing when they are there.
 # Usage: test-deps.sh [SUITE...]
-# Debian's packages need root or sudo. conda-forge's go to $GASPI_RS_TOOLS, one prefix each.
+# Debian's packages need root or sudo. conda-forge's go to $GASPI_RS_TOOLS, one prefix each,
+# and so does the image of the emulated machine.
 # What cannot be installed is listed with the command that fixes it, and the status is 1.
 set -uo pipefail
 
@@ -11,20 +12,22 @@ wanted=" $* "
 # SOURCE  SUITES  PACKAGE...
 needs() {
     cat <<'TABLE'
-debian  c,install,bench        gcc g++ libc6-dev binutils
-debian  lint                   shellcheck
-debian  install                cmake pkg-config git
-debian  fortran                gfortran
-debian  fabric,hosts,bench     libfabric-dev libfabric-bin
-debian  hosts                  iproute2 nftables
-debian  ssh                    openssh-server openssh-client
-debian  mpi,bench              openmpi-bin libopenmpi-dev mpich libmpich-dev libpmix-dev
-debian  slurm                  slurmctld slurmd slurm-client munge
-debian  launch                 strace gdb bsdutils
-debian  memory                 valgrind
-conda   julia,bench            julia=1.12
-conda   fabric                 libfabric=2.6
-conda   mpi,bench              openmpi=5 mpich=5
+debian  c,install,bench           gcc g++ libc6-dev binutils
+debian  lint                      shellcheck
+debian  install                   cmake pkg-config git
+debian  fortran                   gfortran
+debian  fabric,hosts,verbs,bench  libfabric-dev libfabric-bin
+debian  hosts,verbs               iproute2 nftables
+debian  verbs                     qemu-system-x86 busybox-static kmod cpio ibverbs-providers
+debian  ssh                       openssh-server openssh-client
+debian  mpi,bench                 openmpi-bin libopenmpi-dev mpich libmpich-dev libpmix-dev
+debian  slurm                     slurmctld slurmd slurm-client munge
+debian  launch                    strace gdb bsdutils
+debian  memory                    valgrind
+conda   julia,bench               julia=1.12
+conda   fabric,verbs              libfabric=2.6
+conda   mpi,bench                 openmpi=5 mpich=5
+image   verbs                     rdma-guest
 TABLE
 }
 
@@ -37,6 +40,10 @@ has_debian() {
 
 has_conda() {
     [[ -d $tools/${1%=*} && ! -e $tools/${1%=*}.unfinished ]]
+}
+
+has_image() {
+    [[ -d $tools/$1 ]]
 }
 
 # Prints "PACKAGE SUITES" for each package of a source that is wanted and not there.
@@ -104,6 +111,12 @@ install_conda() {
     done
 }
 
+install_image() {
+    command -v apt-get >/dev/null || return
+    echo "Making the emulated machine's kernel and RAM disk in $tools/$1"
+    "$(dirname "$0")/$1/make-image" "$tools/$1"
+}
+
 install_missing() {
     local packages
     mapfile -t packages < <(missing "$1" | cut -d ' ' -f 1)
@@ -130,6 +143,7 @@ fi
 
 install_missing conda &
 install_missing debian
+install_missing image
 wait
 
 status=0
@@ -139,4 +153,5 @@ else
     echo "This system has no apt-get. Tests whose tools are missing will say so and be skipped."
 fi
 report conda "put micromamba, mamba or conda on the PATH, then run scripts/test-deps.sh" || status=1
+report image "on Debian for x86-64, run apt-get update and then scripts/test-deps.sh" || status=1
 ((status == 0))

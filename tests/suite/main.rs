@@ -19,3 +19,4 @@ mod printing;
 mod rust;
 mod scale;
 mod self_check;
+mod verbs;

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
+use super::guest::Guest;
 use super::hosts::Hosts;
 use super::{Prefix, Run, tools};
 
@@ -18,6 +19,10 @@ pub enum Layout {
     Hosts(usize),
     /// The same with conda-forge's libfabric.
     CondaHosts(usize),
+    /// One emulated node with two Soft-RoCE cards, on the system's libfabric. See [`Guest`].
+    Verbs,
+    /// The same with conda-forge's libfabric.
+    CondaVerbs,
 }
 
 impl Layout {
@@ -26,20 +31,28 @@ impl Layout {
         let mut environment = Vec::new();
         match self {
             Self::Node => {}
-            Self::Fabric | Self::Hosts(_) => tools::system_library("libfabric.so.1")?,
-            Self::CondaFabric | Self::CondaHosts(_) => {
+            Self::Fabric | Self::Hosts(_) | Self::Verbs => tools::system_library("libfabric.so.1")?,
+            Self::CondaFabric | Self::CondaHosts(_) | Self::CondaVerbs => {
                 environment
                     .push(("LD_LIBRARY_PATH", tools::conda("libfabric")?.join("lib").into()));
             }
         }
-        if matches!(self, Self::Fabric | Self::CondaFabric) {
+        if matches!(self, Self::Fabric | Self::CondaFabric | Self::Verbs | Self::CondaVerbs) {
             environment.push(("GASPI_RS_TRANSPORT", "fabric".into()));
         }
         let hosts = match self {
             Self::Hosts(count) | Self::CondaHosts(count) => Some(Hosts::new(count)?),
             _ => None,
         };
-        Some(Site { prefix: Prefix::current(), environment, hosts })
+        let guest = match self {
+            Self::Verbs | Self::CondaVerbs => {
+                // With the default, rxm asks for a larger completion queue than Soft-RoCE has.
+                environment.push(("FI_UNIVERSE_SIZE", "8".into()));
+                Some(Guest::acquire()?)
+            }
+            _ => None,
+        };
+        Some(Site { prefix: Prefix::current(), environment, hosts, guest })
     }
 }
 
@@ -49,6 +62,7 @@ pub struct Site {
     prefix: Prefix,
     environment: Vec<(&'static str, OsString)>,
     hosts: Option<Hosts>,
+    guest: Option<Guest>,
 }
 
 impl Site {
@@ -65,17 +79,29 @@ impl Site {
         self.hosts.as_ref().expect("this layout has one node")
     }
 
-    /// `gaspi_run`, on the first host, with the options that place `ranks`. More may follow.
-    pub fn launcher(&self, ranks: usize) -> Run {
-        let launcher = self.prefix.bin("gaspi_run");
-        let run = match &self.hosts {
-            None => Run::new(launcher).arg("-n").arg(ranks.to_string()),
-            Some(hosts) => {
-                let run = hosts.run(0, launcher).arg("--rsh").arg(hosts.rsh());
-                run.arg("-m").arg(hosts.machine_file(ranks))
-            }
+    pub fn guest(&self) -> &Guest {
+        self.guest.as_ref().expect("this layout has no emulated machine")
+    }
+
+    /// Any command, on the first host and with the layout's environment.
+    pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
+        let run = match (&self.hosts, &self.guest) {
+            (Some(hosts), _) => hosts.run(0, program),
+            (_, Some(guest)) => guest.run(program),
+            _ => Run::new(program),
         };
         run.with(|command| command.envs(self.environment.clone()))
+    }
+
+    /// `gaspi_run`, on the first host, with the options that place `ranks`. More may follow.
+    pub fn launcher(&self, ranks: usize) -> Run {
+        let run = self.run(self.prefix.bin("gaspi_run"));
+        match &self.hosts {
+            None => run.arg("-n").arg(ranks.to_string()),
+            Some(hosts) => {
+                run.arg("--rsh").arg(hosts.rsh()).arg("-m").arg(hosts.machine_file(ranks))
+            }
+        }
     }
 
     /// A job of `ranks` that run `program`. Its arguments may follow.

@@ -25,10 +25,20 @@ pub fn program(name: &str) -> Option<PathBuf> {
 
 /// The prefix of a conda-forge tool (`julia`, `libfabric`, `mpich`, `openmpi`), or else a [`skip`].
 pub fn conda(name: &str) -> Option<PathBuf> {
-    let cache =
+    cached(name, &format!("conda-forge's {name}"))
+}
+
+/// Where `scripts/test-deps.sh` puts the tools that are not Debian's packages.
+pub fn cache() -> PathBuf {
+    let usual =
         || Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache/gaspi-rs/tools");
-    let prefix = env::var_os("GASPI_RS_TOOLS").map_or_else(cache, PathBuf::from).join(name);
-    if prefix.is_dir() { Some(prefix) } else { skip(&format!("conda-forge's {name}"), INSTALL) }
+    env::var_os("GASPI_RS_TOOLS").map_or_else(usual, PathBuf::from)
+}
+
+/// A folder that `scripts/test-deps.sh` makes under `GASPI_RS_TOOLS`, or else a [`skip`].
+pub fn cached(name: &str, description: &str) -> Option<PathBuf> {
+    let prefix = cache().join(name);
+    if prefix.is_dir() { Some(prefix) } else { skip(description, INSTALL) }
 }
 
 /// `Some` if the loader finds this soname, or else a [`skip`].

@@ -41,6 +41,12 @@ fn first_set<T>(words: &[T], load: impl Fn(&T) -> u64) -> Option<usize> {
 }
 
 impl NotificationArray<'_> {
+    /// How many notifications there are.
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.cells.len()
+    }
+
     /// Publishes earlier stores and wakes the waiters. False if there is no such cell.
     #[inline(always)]
     pub fn set(self, id: u32, value: u32) -> bool {

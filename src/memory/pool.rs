@@ -124,7 +124,7 @@ pub struct ShmMapping {
 }
 
 impl ShmMapping {
-    pub fn place(&self) -> ShmRange {
+    pub fn range(&self) -> ShmRange {
         self.place
     }
 

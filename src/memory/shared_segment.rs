@@ -59,8 +59,8 @@ impl SharedSegment {
         self.extent.mapping().get(0)
     }
 
-    pub fn place(&self) -> ShmRange {
-        self.extent.place()
+    pub fn range(&self) -> ShmRange {
+        self.extent.range()
     }
 
     pub fn state(&self) -> State<'_> {
@@ -73,7 +73,7 @@ impl SharedSegment {
         self.header().event.wake();
     }
 
-    pub fn cells(&self) -> NotificationArray<'_> {
+    pub fn notifications(&self) -> NotificationArray<'_> {
         let (mapping, count) = (self.extent.mapping(), self.notifications as usize);
         NotificationArray {
             cells: mapping.slice(offsets(self.notifications).0, count),
@@ -85,7 +85,7 @@ impl SharedSegment {
     /// The address of `size` bytes at `offset` of the data, if they lie inside.
     pub fn data(&self, offset: u64, size: u64) -> Option<*mut u8> {
         let start = offset.checked_add(offsets(self.notifications).1 as u64)?;
-        (start.checked_add(size)? <= self.place().length)
+        (start.checked_add(size)? <= self.range().length)
             .then(|| self.extent.mapping().bytes(start as usize, size as usize))
     }
 

@@ -102,7 +102,7 @@ impl Health {
         self.acknowledge_end(rank);
         match self.context.transport.map.local_rank(rank) {
             Some(member) => {
-                let victim = &self.context.transport.node.members()[member];
+                let victim = &self.context.transport.node.ranks()[member];
                 // RcuPtr by the event's fence.
                 victim.kill_requested.store(1, Relaxed);
                 victim.event(WaitChannel::Service).wake();

@@ -37,7 +37,7 @@ impl<'a> ReportedWait<'a> {
         let (region, id) = (runtime.segments.local(segment)?, id as usize);
         let length = self.deadline.remaining().map_or(longest, |left| left.min(longest));
         let end = Deadline::new(length.into());
-        match wait::until(&runtime.context, region.cells().event, &end, |_| {
+        match wait::until(&runtime.context, region.notifications().event, &end, |_| {
             Ok(region.find(id..id + 1))
         }) {
             Err(error) if !error.is_timeout() => Err(error),

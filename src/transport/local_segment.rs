@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use super::request::{Accumulation, Data, Update};
+use super::request::{Accumulation, DataLocation, Update};
 use super::shm::accumulate_locks::{AccumulateLocks, IfLocked};
 use super::shm::cma;
 use super::shm::node::Node;
@@ -98,7 +98,7 @@ impl LocalSegment {
         let home = Arc::new(home);
         // SAFETY: the region keeps the home, and lends its parts only for as long as it is borrowed.
         let lasting = unsafe { &*Arc::as_ptr(&home) };
-        let (cells, state, node) = (lasting.cells(), lasting.state(), Arc::clone(node));
+        let (cells, state, node) = (lasting.notifications(), lasting.state(), Arc::clone(node));
         let tidying = SummarySeqlock::default();
         Self { generation, address, size, cells, state, tidying, home, backing, node }
     }
@@ -120,12 +120,12 @@ impl LocalSegment {
     }
 
     #[inline]
-    pub fn home(&self) -> &SharedSegment {
+    pub fn shared(&self) -> &SharedSegment {
         &self.home
     }
 
     #[inline]
-    pub fn cells(&self) -> NotificationArray<'_> {
+    pub fn notifications(&self) -> NotificationArray<'_> {
         self.cells
     }
 
@@ -140,13 +140,13 @@ impl LocalSegment {
     }
 
     /// How ranks of this node reach the bytes.
-    pub fn data(&self) -> Data {
+    pub fn location(&self) -> DataLocation {
         match self.backing {
-            Backing::Home => Data::Home,
+            Backing::Home => DataLocation::Shared,
             Backing::Inside { ref parent, notifications, offset } => {
-                Data::Inside { parent: parent.place(), notifications, offset }
+                DataLocation::Inside { parent: parent.range(), notifications, offset }
             }
-            Backing::User(_) => Data::User,
+            Backing::User(_) => DataLocation::User,
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, LazyLock};
 
 use super::local_segment::LocalSegment;
-use super::request::{Data, Descriptor, Direction, Update};
+use super::request::{DataLocation, Descriptor, Direction, Update};
 use super::shm::node::{LivenessWord, Node};
 use crate::Result;
 use crate::error::error;
@@ -144,28 +144,28 @@ impl RemoteSegment {
 
     pub fn own(node: &Arc<Node>, descriptor: Descriptor, region: Arc<LocalSegment>) -> Self {
         let data = Some(region.address());
-        Self::mapped(node, node.me, descriptor, data, Route::Own(region))
+        Self::with_route(node, node.me, descriptor, data, Route::Own(region))
     }
 
     /// Maps the segment of `member`.
     pub fn attach(node: &Arc<Node>, member: usize, descriptor: Descriptor) -> Result<Self> {
-        let home = SharedSegment::attach(&node.pool, descriptor.home, descriptor.notifications)?;
+        let home = SharedSegment::attach(&node.pool, descriptor.shared, descriptor.notifications)?;
         let inside = |home: &SharedSegment, offset| {
             let data = home.data(offset, descriptor.size);
             data.ok_or_else(|| error!(General, "{descriptor:?} lies outside its memory"))
         };
-        let (data, parent) = match descriptor.data {
-            Data::Home => (Some(inside(&home, 0)?), None),
-            Data::Inside { parent, notifications, offset } => {
+        let (data, parent) = match descriptor.location {
+            DataLocation::Shared => (Some(inside(&home, 0)?), None),
+            DataLocation::Inside { parent, notifications, offset } => {
                 let parent = SharedSegment::attach(&node.pool, parent, notifications)?;
                 (Some(inside(&parent, offset)?), Some(parent))
             }
-            Data::User => (None, None),
+            DataLocation::User => (None, None),
         };
-        Ok(Self::mapped(node, member, descriptor, data, Route::Mapped(Box::new(home), parent)))
+        Ok(Self::with_route(node, member, descriptor, data, Route::Mapped(Box::new(home), parent)))
     }
 
-    fn mapped(
+    fn with_route(
         node: &Arc<Node>,
         member: usize,
         descriptor: Descriptor,
@@ -173,7 +173,7 @@ impl RemoteSegment {
         route: Route,
     ) -> Self {
         let home: &SharedSegment = match &route {
-            Route::Own(region) => region.home(),
+            Route::Own(region) => region.shared(),
             Route::Mapped(home, _) => home,
             Route::Unmapped => unreachable!("both callers have mapped it"),
         };
@@ -181,8 +181,8 @@ impl RemoteSegment {
             bound: data.map_or(0, |_| descriptor.size + 1),
             data: data.unwrap_or_default(),
             state: home.state(),
-            owner: &node.members()[member].liveness,
-            cells: home.cells(),
+            owner: &node.ranks()[member].liveness,
+            cells: home.notifications(),
         };
         // SAFETY: it points into mappings that the view keeps, and `near` lends it only for as
         // long as the view is borrowed.
@@ -192,7 +192,7 @@ impl RemoteSegment {
     }
 
     #[inline(always)]
-    pub fn near(&self) -> Option<&MappedSegment<'_>> {
+    pub fn mapped(&self) -> Option<&MappedSegment<'_>> {
         (!matches!(self.route, Route::Unmapped)).then_some(&self.near)
     }
 
@@ -223,7 +223,7 @@ impl RemoteSegment {
 
     /// The region, if the segment is this rank's.
     #[inline]
-    pub fn region(&self) -> Option<&Arc<LocalSegment>> {
+    pub fn local(&self) -> Option<&Arc<LocalSegment>> {
         match &self.route {
             Route::Own(region) => Some(region),
             _ => None,

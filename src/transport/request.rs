@@ -23,8 +23,8 @@ wire_struct! {
 wire_enum! {
     /// Where the ranks of its node find a segment's bytes.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Data {
-        0 => Home,
+    pub enum DataLocation {
+        0 => Shared,
         /// In the home of another segment, which has that many notifications.
         1 => Inside { parent: ShmRange, notifications: u32, offset: u64 },
         /// In the owner's private memory.
@@ -41,8 +41,8 @@ wire_struct! {
         pub address: u64,
         pub size: u64,
         pub notifications: u32,
-        pub home: ShmRange,
-        pub data: Data,
+        pub shared: ShmRange,
+        pub location: DataLocation,
         pub key: RemoteKey,
     }
 }
@@ -98,7 +98,7 @@ wire_struct! {
 
 /// A checked byte range on both sides. It may be empty.
 #[derive(Clone, Copy)]
-pub struct Span<'a> {
+pub struct RmaRange<'a> {
     pub local: &'a Arc<LocalSegment>,
     pub local_offset: u64,
     pub remote: RemoteKey,
@@ -108,10 +108,10 @@ pub struct Span<'a> {
 
 /// One step of a post. Steps on one queue to one rank take effect in order.
 #[derive(Clone, Copy)]
-pub enum Step<'a> {
-    Write(Span<'a>),
-    Accumulate(Span<'a>, Accumulation),
-    Read(Span<'a>),
+pub enum RmaOp<'a> {
+    Write(RmaRange<'a>),
+    Accumulate(RmaRange<'a>, Accumulation),
+    Read(RmaRange<'a>),
     /// Sets a notification at the target.
     Notify {
         remote: RemoteKey,
@@ -119,7 +119,7 @@ pub enum Step<'a> {
         value: u32,
     },
     /// Sets a notification of this rank to 1 once the reads before it have succeeded.
-    NotifyHere {
+    NotifyLocal {
         local: &'a Arc<LocalSegment>,
         id: u32,
     },

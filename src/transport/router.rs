@@ -70,7 +70,7 @@ impl Transport {
     #[inline]
     pub fn peer_state(&self, rank: Rank) -> PeerState {
         match self.map.local_rank(rank) {
-            Some(local) => self.node.members()[local].liveness.peer_state(),
+            Some(local) => self.node.ranks()[local].liveness.peer_state(),
             None => self.fabric().peer_state(rank),
         }
     }

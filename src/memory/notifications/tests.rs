@@ -17,7 +17,7 @@ impl Store {
         }
     }
 
-    fn cells(&self) -> NotificationArray<'_> {
+    fn notifications(&self) -> NotificationArray<'_> {
         NotificationArray { cells: &self.cells, summary: &self.summary, event: &self.event }
     }
 }
@@ -33,14 +33,14 @@ proptest::proptest! {
         for (id, a, b, action) in steps {
             let range = a.min(b)..a.max(b);
             let expected = model.range(range.start as u32..range.end as u32).next().copied();
-            assert_eq!(store.cells().find(range, &store.tidying), expected);
+            assert_eq!(store.notifications().find(range, &store.tidying), expected);
             match expected {
                 Some(found) if action > 0 => {
-                    assert_eq!(store.cells().reset(found), Some(found + 1));
+                    assert_eq!(store.notifications().reset(found), Some(found + 1));
                     model.remove(&found);
                 }
                 _ => {
-                    assert!(store.cells().set(id, id + 1));
+                    assert!(store.notifications().set(id, id + 1));
                     model.insert(id);
                 }
             }
@@ -71,10 +71,10 @@ mod models {
                     let (store, data) = (store.clone(), data.clone());
                     move || {
                         data.store(5, Relaxed);
-                        store.cells().set(0, 1);
+                        store.notifications().set(0, 1);
                     }
                 });
-                let find = || store.cells().find(range.clone(), &store.tidying);
+                let find = || store.notifications().find(range.clone(), &store.tidying);
                 let early = find();
                 let armed = store.event.prepare_wait();
                 let found = early.or_else(find);
@@ -92,10 +92,10 @@ mod models {
             let store = stale_store();
             let other = thread::spawn({
                 let store = store.clone();
-                move || store.cells().find(0..2, &store.tidying)
+                move || store.notifications().find(0..2, &store.tidying)
             });
-            store.cells().set(0, 1);
-            assert_eq!(store.cells().find(0..2, &store.tidying), Some(0));
+            store.notifications().set(0, 1);
+            assert_eq!(store.notifications().find(0..2, &store.tidying), Some(0));
             other.join().unwrap();
         });
     }
@@ -104,12 +104,12 @@ mod models {
     fn loom_one_of_two_resets_gets_the_value() {
         loom::model(|| {
             let store = stale_store();
-            store.cells().set(0, 9);
+            store.notifications().set(0, 9);
             let other = thread::spawn({
                 let store = store.clone();
-                move || store.cells().reset(0).unwrap()
+                move || store.notifications().reset(0).unwrap()
             });
-            assert_eq!(store.cells().reset(0).unwrap() + other.join().unwrap(), 9);
+            assert_eq!(store.notifications().reset(0).unwrap() + other.join().unwrap(), 9);
         });
     }
 }

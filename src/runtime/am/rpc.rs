@@ -145,7 +145,7 @@ impl Rpc {
         let region = self
             .table
             .own(&guard, segment)?
-            .region()
+            .local()
             .filter(|region| region.generation() == generation)?;
         match request {
             Request::Update { update } => region.update(offset, update).map(|old| old.to_bytes()),

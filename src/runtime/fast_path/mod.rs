@@ -14,7 +14,7 @@ use super::wait::SpinBudget;
 use crate::memory::reduce_op::Combine;
 use crate::sync::epoch::FastGuard;
 use crate::transport::remote_segment::{Bytes, MappedSegment};
-use crate::transport::request::{Data, Direction, Failure, Update};
+use crate::transport::request::{DataLocation, Direction, Failure, Update};
 use crate::{Rank, Timeout};
 
 /// The runtime, and the guard that keeps it and its views.
@@ -189,9 +189,9 @@ pub fn accumulate(rank: Rank, transfer: &Transfer, how: Combine, queue: u8) -> b
             let view = runtime.table.get(guard, transfer.remote_segment, rank)?;
             let (own, target) = (fast.own(transfer.local_segment)?, view.mapped_or_empty());
             let (local, remote) = fast.bytes(own, target, transfer)?;
-            let is_shared = target.is_served() && view.descriptor.data != Data::User;
+            let is_shared = target.is_served() && view.descriptor.location != DataLocation::User;
             (is_shared && transfer.is_aligned_for(how.datatype)).then_some(())?;
-            let accumulate_locks = &runtime.context.transport.node.members()
+            let accumulate_locks = &runtime.context.transport.node.ranks()
                 [runtime.context.transport.map.local_rank(rank)?]
             .accumulate_locks;
             let stripe = accumulate_locks.try_lock(
@@ -224,9 +224,9 @@ pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Op
     attempt(
         #[inline(always)]
         |fast| {
-            let region = fast.runtime.table.own(fast.guard, segment)?.region()?;
+            let region = fast.runtime.table.own(fast.guard, segment)?.local()?;
             let range = begin as usize..begin as usize + count as usize;
-            (count > 0 && range.end <= region.cells().cells.len()).then_some(())?;
+            (count > 0 && range.end <= region.notifications().len()).then_some(())?;
             // What may come from another node needs the general path to fetch it.
             let runtime = fast.runtime;
             let is_alone =

@@ -22,7 +22,7 @@ use crate::timeout::Deadline;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::ofi::QUEUES;
 use crate::transport::remote_segment::RemoteSegment;
-use crate::transport::request::{Descriptor, Direction, Failure, Span, Step};
+use crate::transport::request::{Descriptor, Direction, Failure, RmaOp, RmaRange};
 use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
@@ -291,7 +291,7 @@ impl Tagged {
         let fits = from.checked_add(size).is_some_and(|end| end <= segment.size);
         ensure!(fits, Device, "rank {source} offered a message outside its segment");
         let Some(member) = self.context.transport.map.local_rank(source) else {
-            let span = Span {
+            let span = RmaRange {
                 local: region,
                 local_offset: offset,
                 remote: segment.key,
@@ -299,7 +299,7 @@ impl Tagged {
                 size,
             };
             let (fabric, queue) = (self.context.transport.fabric(), QUEUES - 1);
-            let ticket = fabric.post(queue, source, &[Step::Read(span)]);
+            let ticket = fabric.post(queue, source, &[RmaOp::Read(span)]);
             let outcome = wait::until(
                 &self.context,
                 self.context.transport.event(WaitChannel::Progress),

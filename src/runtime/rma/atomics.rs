@@ -85,7 +85,7 @@ fn update_near(
     if let Route::Own(region) = &view.route {
         return Some(region.update(offset, update).ok_or(Failure::Unserved(rank)));
     }
-    let near = view.near()?;
+    let near = view.mapped()?;
     if near.owner.is_dead() {
         return Some(Err(Failure::Dead(rank)));
     }

@@ -21,7 +21,7 @@ use crate::runtime::segments::table::SegmentTable;
 use crate::sync::epoch::Guard;
 use crate::transport::ofi::Ticket;
 use crate::transport::remote_segment::{Bytes, RemoteSegment, Route};
-use crate::transport::request::{Data, Descriptor, Direction, Failure, Span, Step};
+use crate::transport::request::{DataLocation, Descriptor, Direction, Failure, RmaOp, RmaRange};
 use crate::transport::shm::accumulate_locks::IfLocked;
 use crate::transport::shm::cma::{self, Copied};
 use crate::{Rank, Result};
@@ -68,7 +68,7 @@ impl Delivery {
     ) -> Result<bool> {
         self.context.check_rank(rank)?;
         let Some(member) = self.context.transport.map.local_rank(rank) else { return Ok(false) };
-        if self.context.transport.node.members()[member].liveness.is_dead() {
+        if self.context.transport.node.ranks()[member].liveness.is_dead() {
             return Err(Failure::Dead(rank).into());
         }
         let guard = Guard::new();
@@ -87,7 +87,7 @@ impl Delivery {
         member: usize,
         list: impl Iterator<Item = Transfer>,
     ) -> Result<Result<(), Failure>> {
-        if self.context.transport.node.members()[member].liveness.is_dead() {
+        if self.context.transport.node.ranks()[member].liveness.is_dead() {
             return Ok(Err(Failure::Dead(post.rank)));
         }
         for transfer in list {
@@ -103,7 +103,7 @@ impl Delivery {
             } else {
                 post.rank
             };
-            let near = self.table.get(guard, segment, rank).and_then(RemoteSegment::near);
+            let near = self.table.get(guard, segment, rank).and_then(RemoteSegment::mapped);
             if let Some(near) = near.filter(|near| near.state.is_live()) {
                 near.cells.set(id, value);
             }
@@ -120,7 +120,7 @@ impl Delivery {
         transfer: &Transfer,
     ) -> Result<Result<(), Failure>> {
         let Transfer { local_offset, remote_offset: offset, size, .. } = *transfer;
-        let local = self.table.own(guard, transfer.local_segment).and_then(RemoteSegment::near);
+        let local = self.table.own(guard, transfer.local_segment).and_then(RemoteSegment::mapped);
         let local = local.and_then(|near| near.bytes(local_offset, size));
         let Some((local, view)) =
             local.zip(self.table.get(guard, transfer.remote_segment, post.rank))
@@ -168,7 +168,7 @@ impl Delivery {
         offset: u64,
         size: u64,
     ) -> Result<Result<(), Failure>> {
-        let Some(near) = view.near().filter(|near| near.state.is_live()) else {
+        let Some(near) = view.mapped().filter(|near| near.state.is_live()) else {
             return Ok(Err(Failure::Unserved(rank)));
         };
         let Some(remote) = near.bytes(offset, size).map(Bytes::start) else {
@@ -194,19 +194,19 @@ impl Delivery {
         size: u64,
     ) -> Result<Result<(), Failure>> {
         let segment = &view.descriptor;
-        if segment.data == Data::User {
+        if segment.location == DataLocation::User {
             let request = Request::Accumulate { how: how.encode() };
             // SAFETY: the caller vouches for `local`.
             return unsafe {
                 self.copy_by_owner(Some(request), local, (rank, segment), offset, size)
             };
         }
-        let near = view.near().filter(|near| near.state.is_live());
+        let near = view.mapped().filter(|near| near.state.is_live());
         let Some(remote) = near.and_then(|near| near.bytes(offset, size)) else {
             return Ok(Err(Failure::Unserved(rank)));
         };
         let (accumulate_locks, target) = (
-            &self.context.transport.node.members()[member].accumulate_locks,
+            &self.context.transport.node.ranks()[member].accumulate_locks,
             (remote.start(), segment.address + offset),
         );
         // SAFETY: the caller vouches for `local`, and the view for `remote`.
@@ -305,19 +305,19 @@ impl Delivery {
             .then_some(())?;
         let (span, remote) = self.far_span(guard, post.rank, transfer)?;
         let queue = self.queues.get(post.queue)?;
-        let start = |steps: &[Step<'_>]| {
+        let start = |steps: &[RmaOp<'_>]| {
             queue.reserve(1).then(|| {
                 queue.use_network();
                 self.context.transport.fabric().post(post.queue.into(), post.rank, steps);
             })
         };
         match (post.direction, post.notification) {
-            (Direction::Write, None) => start(&[Step::Write(span)]),
-            (Direction::Read, None) => start(&[Step::Read(span)]),
+            (Direction::Write, None) => start(&[RmaOp::Write(span)]),
+            (Direction::Read, None) => start(&[RmaOp::Read(span)]),
             (Direction::Write, Some(Notification { id, value, .. }))
                 if id < remote.notifications && value != 0 =>
             {
-                start(&[Step::Write(span), Step::Notify { remote: remote.key, id, value }])
+                start(&[RmaOp::Write(span), RmaOp::Notify { remote: remote.key, id, value }])
             }
             _ => None,
         }
@@ -330,14 +330,14 @@ impl Delivery {
         guard: &'a Guard,
         rank: Rank,
         transfer: &Transfer,
-    ) -> Option<(Span<'a>, &'a Descriptor)> {
+    ) -> Option<(RmaRange<'a>, &'a Descriptor)> {
         let Transfer { local_offset, remote_offset, size, .. } = *transfer;
-        let local = self.table.own(guard, transfer.local_segment)?.region()?;
+        let local = self.table.own(guard, transfer.local_segment)?.local()?;
         let remote = &self.table.get(guard, transfer.remote_segment, rank)?.descriptor;
         let fits = local_offset.checked_add(size)? <= local.size()
             && remote_offset.checked_add(size)? <= remote.size;
         fits.then_some((
-            Span { local, local_offset, remote: remote.key, remote_offset, size },
+            RmaRange { local, local_offset, remote: remote.key, remote_offset, size },
             remote,
         ))
     }
@@ -356,17 +356,17 @@ impl Delivery {
             Some(match post.direction {
                 Direction::Write => {
                     let remote = self.table.get(guard, segment, post.rank)?.descriptor.key;
-                    Step::Notify { remote, id, value }
+                    RmaOp::Notify { remote, id, value }
                 }
                 Direction::Read => {
-                    Step::NotifyHere { local: self.table.own(guard, segment)?.region()?, id }
+                    RmaOp::NotifyLocal { local: self.table.own(guard, segment)?.local()?, id }
                 }
             })
         };
         let step = |span| match (post.mode, post.direction) {
-            (Mode::Accumulate(how), _) => Step::Accumulate(span, how.encode()),
-            (_, Direction::Write) => Step::Write(span),
-            (_, Direction::Read) => Step::Read(span),
+            (Mode::Accumulate(how), _) => RmaOp::Accumulate(span, how.encode()),
+            (_, Direction::Write) => RmaOp::Write(span),
+            (_, Direction::Read) => RmaOp::Read(span),
         };
         let mut steps = ArrayVec::<_, STEPS>::new();
         steps.extend(list.filter_map(span).map(step));

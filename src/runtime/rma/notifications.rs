@@ -39,7 +39,7 @@ impl Notifications {
         let guard = Guard::new();
         let region = self.table.local(&guard, segment)?;
         let range = begin as usize..begin as usize + count as usize;
-        let limit = region.cells().cells.len();
+        let limit = region.notifications().len();
         ensure!(
             range.end <= limit,
             NotificationId,
@@ -51,7 +51,7 @@ impl Notifications {
         }
         let region = Arc::clone(region);
         drop(guard);
-        wait::until(&self.context, region.cells().event, &Deadline::new(timeout), |poll| {
+        wait::until(&self.context, region.notifications().event, &Deadline::new(timeout), |poll| {
             let found = region.find(range.clone());
             if found.is_none() && poll.check_failures {
                 ensure!(region.is_live(), Segment, "segment {segment} was deleted during the wait");
@@ -67,7 +67,7 @@ impl Notifications {
     /// Clears a notification, and gives what it held.
     pub fn reset(&self, segment: u8, id: u32) -> Result<u32> {
         let guard = Guard::new();
-        let cells = self.table.local(&guard, segment)?.cells();
+        let cells = self.table.local(&guard, segment)?.notifications();
         let value = cells.reset(id).ok_or_else(|| no_such_notification(id, cells.cells.len()))?;
         drop(guard);
         if value == 0 {

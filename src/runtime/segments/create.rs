@@ -168,7 +168,7 @@ impl Segments {
             LocalSegment::allocate(&self.context.transport.node, generation, notifications, size)?
         } else {
             let guard = Guard::new();
-            let others = (0..=u8::MAX).filter_map(|id| self.table.own(&guard, id)?.region());
+            let others = (0..=u8::MAX).filter_map(|id| self.table.own(&guard, id)?.local());
             // SAFETY: the caller vouches for the memory until the segment is deleted.
             unsafe {
                 LocalSegment::bind(
@@ -184,9 +184,9 @@ impl Segments {
             Some(fabric) => fabric.expose(&region)?,
             None => RemoteKey { generation, ..RemoteKey::default() },
         };
-        let (home, data, address) =
-            (region.home().place(), region.data(), region.address().addr() as u64);
-        let descriptor = Descriptor { id, address, size, notifications, home, data, key };
+        let (shared, location, address) =
+            (region.shared().range(), region.location(), region.address().addr() as u64);
+        let descriptor = Descriptor { id, address, size, notifications, shared, location, key };
         self.table.set_own(
             id,
             Some(RemoteSegment::own(&self.context.transport.node, descriptor, region)),

@@ -142,7 +142,7 @@ impl SegmentTable {
 
     #[inline]
     pub fn local<'a>(&'a self, guard: &'a Guard, id: u8) -> Result<&'a Arc<LocalSegment>> {
-        match self.own(guard, id).and_then(RemoteSegment::region) {
+        match self.own(guard, id).and_then(RemoteSegment::local) {
             Some(region) => Ok(region),
             None => {
                 self.check_known(id)?;
@@ -183,7 +183,7 @@ impl SegmentTable {
         length: u64,
     ) -> Result<(&'a RemoteSegment, &'a Arc<LocalSegment>)> {
         let view = self.check_local(guard, id, offset, length)?;
-        let both = view.and_then(|view| Some((view, view.region()?)));
+        let both = view.and_then(|view| Some((view, view.local()?)));
         both.ok_or_else(|| error!(LocalOffset, "this rank has no segment {id} now"))
     }
 
@@ -213,7 +213,7 @@ impl SegmentTable {
         self.check_known(id)?;
         self.context.check_rank(rank)?;
         let view = self.get(guard, id, rank);
-        let current = view.and_then(RemoteSegment::near).is_some_and(|near| near.state.is_live());
+        let current = view.and_then(RemoteSegment::mapped).is_some_and(|near| near.state.is_live());
         match self.context.transport.map.local_rank(rank) {
             Some(member) if !current => self.refresh(guard, id, rank, member),
             _ => Ok(view),
@@ -234,7 +234,7 @@ impl SegmentTable {
         epoch::collect();
         let _turn = lock(&self.changing);
         let cell = self.cell(id, rank).expect("a rank of the job");
-        if let Some(view) = cell.get(guard).filter(|view| view.near().is_none()) {
+        if let Some(view) = cell.get(guard).filter(|view| view.mapped().is_none()) {
             cell.set(Some(
                 RemoteSegment::attach(&self.context.transport.node, member, view.descriptor)?
                     .into(),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::packet::Record;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::request::{Accumulation, RemoteKey, Span, Step};
+use crate::transport::request::{Accumulation, RemoteKey, RmaOp, RmaRange};
 
 /// Anything that goes down a lane.
 #[derive(Clone, Copy)]
 pub enum Item<'a> {
-    Step(&'a Step<'a>),
+    RmaOp(&'a RmaOp<'a>),
     ActiveMessage { parts: &'a [&'a [u8]], confirmed: bool },
     Record(Record, &'a [u8]),
 }
@@ -32,14 +32,14 @@ struct KeptSpan {
 }
 
 impl KeptSpan {
-    fn new(span: &Span<'_>) -> Self {
-        let Span { local, local_offset, remote, remote_offset, size } = *span;
+    fn new(span: &RmaRange<'_>) -> Self {
+        let RmaRange { local, local_offset, remote, remote_offset, size } = *span;
         Self { local: local.clone(), local_offset, remote, remote_offset, size }
     }
 
-    fn borrow(&self) -> Span<'_> {
+    fn borrow(&self) -> RmaRange<'_> {
         let Self { ref local, local_offset, remote, remote_offset, size } = *self;
-        Span { local, local_offset, remote, remote_offset, size }
+        RmaRange { local, local_offset, remote, remote_offset, size }
     }
 }
 
@@ -48,7 +48,7 @@ enum Kept {
     Accumulate(KeptSpan, Accumulation),
     Read(KeptSpan),
     Notify { remote: RemoteKey, id: u32, value: u32 },
-    NotifyHere { local: Arc<LocalSegment>, id: u32 },
+    NotifyLocal { local: Arc<LocalSegment>, id: u32 },
     ActiveMessage { bytes: Vec<u8>, confirmed: bool },
     Record(Record, Vec<u8>),
 }
@@ -63,12 +63,14 @@ pub struct Waiting {
 impl Waiting {
     pub fn new(number: u64, item: Item<'_>, cursor: Cursor) -> Self {
         let kept = match item {
-            Item::Step(Step::Write(span)) => Kept::Write(KeptSpan::new(span)),
-            Item::Step(Step::Accumulate(span, how)) => Kept::Accumulate(KeptSpan::new(span), *how),
-            Item::Step(Step::Read(span)) => Kept::Read(KeptSpan::new(span)),
-            Item::Step(&Step::Notify { remote, id, value }) => Kept::Notify { remote, id, value },
-            Item::Step(&Step::NotifyHere { local, id }) => {
-                Kept::NotifyHere { local: local.clone(), id }
+            Item::RmaOp(RmaOp::Write(span)) => Kept::Write(KeptSpan::new(span)),
+            Item::RmaOp(RmaOp::Accumulate(span, how)) => {
+                Kept::Accumulate(KeptSpan::new(span), *how)
+            }
+            Item::RmaOp(RmaOp::Read(span)) => Kept::Read(KeptSpan::new(span)),
+            Item::RmaOp(&RmaOp::Notify { remote, id, value }) => Kept::Notify { remote, id, value },
+            Item::RmaOp(&RmaOp::NotifyLocal { local, id }) => {
+                Kept::NotifyLocal { local: local.clone(), id }
             }
             Item::ActiveMessage { parts, confirmed } => {
                 Kept::ActiveMessage { bytes: parts.concat(), confirmed }
@@ -80,11 +82,11 @@ impl Waiting {
 
     pub fn with_item<T>(&mut self, action: impl FnOnce(Item<'_>, &mut Cursor) -> T) -> T {
         let step = match self.kept {
-            Kept::Write(ref span) => Step::Write(span.borrow()),
-            Kept::Accumulate(ref span, how) => Step::Accumulate(span.borrow(), how),
-            Kept::Read(ref span) => Step::Read(span.borrow()),
-            Kept::Notify { remote, id, value } => Step::Notify { remote, id, value },
-            Kept::NotifyHere { ref local, id } => Step::NotifyHere { local, id },
+            Kept::Write(ref span) => RmaOp::Write(span.borrow()),
+            Kept::Accumulate(ref span, how) => RmaOp::Accumulate(span.borrow(), how),
+            Kept::Read(ref span) => RmaOp::Read(span.borrow()),
+            Kept::Notify { remote, id, value } => RmaOp::Notify { remote, id, value },
+            Kept::NotifyLocal { ref local, id } => RmaOp::NotifyLocal { local, id },
             Kept::ActiveMessage { ref bytes, confirmed } => {
                 return action(
                     Item::ActiveMessage { parts: &[bytes], confirmed },
@@ -95,19 +97,19 @@ impl Waiting {
                 return action(Item::Record(record, payload), &mut self.cursor);
             }
         };
-        action(Item::Step(&step), &mut self.cursor)
+        action(Item::RmaOp(&step), &mut self.cursor)
     }
 
     pub fn local(&self) -> Option<&Arc<LocalSegment>> {
         match &self.kept {
             Kept::Write(span) | Kept::Accumulate(span, _) | Kept::Read(span) => Some(&span.local),
-            Kept::NotifyHere { local, .. } => Some(local),
+            Kept::NotifyLocal { local, .. } => Some(local),
             _ => None,
         }
     }
 
     /// Whether it is a read, or reports on one.
     pub fn reads(&self) -> bool {
-        matches!(self.kept, Kept::Read(_) | Kept::NotifyHere { .. })
+        matches!(self.kept, Kept::Read(_) | Kept::NotifyLocal { .. })
     }
 }

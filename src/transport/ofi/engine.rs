@@ -17,7 +17,7 @@ use super::port::{LETTERS, Port, Tag};
 use super::schedule::{POLLING_LEASE, Schedule};
 use crate::Rank;
 use crate::peer_state::PeerState;
-use crate::transport::request::{AmHandler, Failure, Step};
+use crate::transport::request::{AmHandler, Failure, RmaOp};
 
 /// The longest that a packed post waits for company if the caller neither polls nor waits.
 const HOLD_MAX: Duration = Duration::from_micros(100);
@@ -113,15 +113,15 @@ impl Engine {
     }
 
     #[inline]
-    pub fn post(&mut self, queue: usize, rank: Rank, steps: &[Step<'_>]) -> Ticket {
+    pub fn post(&mut self, queue: usize, rank: Rank, steps: &[RmaOp<'_>]) -> Ticket {
         match self.peer_state(rank) {
             PeerState::Present => {
                 let ending = match steps.last() {
-                    Some(Step::Notify { .. }) => Ending::Signal,
-                    Some(Step::Read(_) | Step::NotifyHere { .. }) => Ending::Read,
+                    Some(RmaOp::Notify { .. }) => Ending::Signal,
+                    Some(RmaOp::Read(_) | RmaOp::NotifyLocal { .. }) => Ending::Read,
                     _ => Ending::Write,
                 };
-                self.submit(queue, rank, steps.iter().map(Item::Step), ending)
+                self.submit(queue, rank, steps.iter().map(Item::RmaOp), ending)
             }
             gone => self.post_to_absent(queue, rank, steps, gone),
         }
@@ -143,16 +143,16 @@ impl Engine {
         &mut self,
         queue: usize,
         rank: Rank,
-        steps: &[Step<'_>],
+        steps: &[RmaOp<'_>],
         gone: PeerState,
     ) -> Ticket {
         let failure = if gone == PeerState::Dead {
             Failure::Dead(rank)
-        } else if steps.iter().any(|step| matches!(step, Step::Read(_))) {
+        } else if steps.iter().any(|step| matches!(step, RmaOp::Read(_))) {
             Failure::Unserved(rank)
         } else {
             for step in steps {
-                if let Step::NotifyHere { local, id } = step {
+                if let RmaOp::NotifyLocal { local, id } = step {
                     local.notify(*id, 1);
                 }
             }

@@ -12,7 +12,7 @@ use super::libfabric::{Direction, Rma};
 use super::link::{Link, WINDOW};
 use super::packet::Record;
 use super::port::{Chunk, Port, Tag};
-use crate::transport::request::{Accumulation, Span, Step};
+use crate::transport::request::{Accumulation, RmaOp, RmaRange};
 
 /// RMA operations under way to one peer.
 const CHUNKS_IN_FLIGHT_MAX: u32 = 16;
@@ -58,16 +58,16 @@ impl Issuer<'_> {
     pub fn issue(&mut self, item: Item<'_>, cursor: &mut Cursor) -> Progress {
         let limit = self.port.endpoint.traits.pack_limit;
         let finished = match item {
-            Item::Step(Step::Write(span)) if span.size <= limit => self.pack(span, None, cursor),
-            Item::Step(Step::Write(span)) => self.write_directly(span, cursor),
-            Item::Step(Step::Accumulate(span, how)) => self.pack(span, Some(how), cursor),
-            Item::Step(Step::Read(span)) if span.size <= limit => self.ask_for(span),
-            Item::Step(Step::Read(span)) => self.read_directly(span, cursor),
-            Item::Step(&Step::Notify { remote, id, value }) => {
+            Item::RmaOp(RmaOp::Write(span)) if span.size <= limit => self.pack(span, None, cursor),
+            Item::RmaOp(RmaOp::Write(span)) => self.write_directly(span, cursor),
+            Item::RmaOp(RmaOp::Accumulate(span, how)) => self.pack(span, Some(how), cursor),
+            Item::RmaOp(RmaOp::Read(span)) if span.size <= limit => self.ask_for(span),
+            Item::RmaOp(RmaOp::Read(span)) => self.read_directly(span, cursor),
+            Item::RmaOp(&RmaOp::Notify { remote, id, value }) => {
                 self.notify(remote.generation, id, value)
             }
-            Item::Step(&Step::NotifyHere { local, id }) => {
-                let transfer = self.lane.begin(self.number, Work::NotifyHere { id }, local);
+            Item::RmaOp(&RmaOp::NotifyLocal { local, id }) => {
+                let transfer = self.lane.begin(self.number, Work::NotifyLocal { id }, local);
                 self.finish_at_once(transfer, true)
             }
             Item::ActiveMessage { parts, confirmed } => self.letter(parts, confirmed, cursor),
@@ -88,7 +88,7 @@ impl Issuer<'_> {
     #[inline(always)]
     fn pack(
         &mut self,
-        span: &Span<'_>,
+        span: &RmaRange<'_>,
         how: Option<&Accumulation>,
         cursor: &mut Cursor,
     ) -> Option<bool> {
@@ -157,7 +157,7 @@ impl Issuer<'_> {
         Some(true)
     }
 
-    fn ask_for(&mut self, span: &Span<'_>) -> Option<bool> {
+    fn ask_for(&mut self, span: &RmaRange<'_>) -> Option<bool> {
         self.follow_accumulates()?;
         let length = span.size as u16;
         let bytes = self.traffic.read_bytes + READ_OVERHEAD + usize::from(length);
@@ -197,7 +197,7 @@ impl Issuer<'_> {
         Some(is_last)
     }
 
-    fn write_directly(&mut self, span: &Span<'_>, cursor: &mut Cursor) -> Option<bool> {
+    fn write_directly(&mut self, span: &RmaRange<'_>, cursor: &mut Cursor) -> Option<bool> {
         self.follow_accumulates()?;
         if !self.lease(span.remote.generation)? {
             return Some(true);
@@ -221,7 +221,7 @@ impl Issuer<'_> {
         Some(cursor.bytes == span.size)
     }
 
-    fn read_directly(&mut self, span: &Span<'_>, cursor: &mut Cursor) -> Option<bool> {
+    fn read_directly(&mut self, span: &RmaRange<'_>, cursor: &mut Cursor) -> Option<bool> {
         self.follow_accumulates()?;
         if !self.lease(span.remote.generation)? {
             let transfer = self.lane.begin(self.number, Work::DirectRead, span.local);
@@ -267,7 +267,7 @@ impl Issuer<'_> {
     fn start_chunk(
         &mut self,
         direction: Direction,
-        span: &Span<'_>,
+        span: &RmaRange<'_>,
         cursor: &mut Cursor,
     ) -> Option<bool> {
         if self.traffic.chunks_in_flight >= CHUNKS_IN_FLIGHT_MAX || self.link.broken.is_some() {

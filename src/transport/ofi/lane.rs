@@ -12,7 +12,7 @@ use super::port::Queue;
 use crate::Rank;
 use crate::peer_state::PeerState;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::request::{Failure, Span};
+use crate::transport::request::{Failure, RmaRange};
 
 /// How many unserved reads a lane remembers for their tickets.
 const UNSERVED_MAX: usize = 1 << 14;
@@ -22,7 +22,7 @@ pub enum Work {
     DirectWrite,
     DirectRead,
     PackedRead { offset: u64, length: u16 },
-    NotifyHere { id: u32 },
+    NotifyLocal { id: u32 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl Reads {
 
     /// Whether they may change the local side of `span`.
     #[inline]
-    pub fn touch(&self, span: &Span<'_>) -> bool {
+    pub fn touch(&self, span: &RmaRange<'_>) -> bool {
         self.any() && {
             let range = local_range(span);
             range.start < self.destinations.end && self.destinations.start < range.end
@@ -72,14 +72,14 @@ impl Reads {
     }
 
     /// Call it before counting the read.
-    pub fn enclose(&mut self, span: &Span<'_>) {
+    pub fn enclose(&mut self, span: &RmaRange<'_>) {
         let (new, old) = (local_range(span), &self.destinations);
         self.destinations =
             if self.any() { new.start.min(old.start)..new.end.max(old.end) } else { new };
     }
 }
 
-fn local_range(span: &Span<'_>) -> Range<usize> {
+fn local_range(span: &RmaRange<'_>) -> Range<usize> {
     let start = span.local.address() as usize + span.local_offset as usize;
     start..start + span.size as usize
 }
@@ -168,7 +168,7 @@ impl Lane {
             self.retired += 1;
             if state == State::Unserved {
                 self.note_unserved(number, peer, queue);
-            } else if let Work::NotifyHere { id } = work
+            } else if let Work::NotifyLocal { id } = work
                 && self.unserved.back() != Some(&number)
             {
                 local.notify(id, 1);

@@ -44,7 +44,7 @@ use self::lock::EngineLock;
 use self::marks::{Scope, Targets};
 use self::thread::Waker;
 use super::local_segment::LocalSegment;
-use super::request::{AmHandler, Failure, RemoteKey, Step};
+use super::request::{AmHandler, Failure, RemoteKey, RmaOp};
 use crate::bootstrap::Session;
 use crate::error::error;
 use crate::failure_detector::FailureDetector;
@@ -137,7 +137,7 @@ impl Fabric {
     }
 
     /// Always accepts. The steps go on with no further call.
-    pub fn post(&self, queue: usize, peer: Rank, steps: &[Step<'_>]) -> Ticket {
+    pub fn post(&self, queue: usize, peer: Rank, steps: &[RmaOp<'_>]) -> Ticket {
         assert!(queue < QUEUES);
         match self.shared.engine.lock() {
             Some(mut engine) => engine.post(queue, peer, steps),

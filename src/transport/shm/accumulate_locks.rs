@@ -93,7 +93,7 @@ fn contend<'a>(node: &Node, lock: &'a AtomicU32, if_locked: IfLocked) -> Option<
     let (me, mut attempts) = (node.me as u32 + 1, 0u32);
     loop {
         let holder = lock.load(Relaxed);
-        let member = node.members().get((holder as usize).wrapping_sub(1));
+        let member = node.ranks().get((holder as usize).wrapping_sub(1));
         let free = member.is_none_or(|member| member.liveness.peer_state() != PeerState::Present);
         // Acquire pairs with the holder's Release.
         if free && lock.compare_exchange(holder, me, Acquire, Relaxed).is_ok() {

@@ -62,7 +62,7 @@ pub unsafe fn copy(
             None => std::thread::yield_now(),
         }
     };
-    lane.segment.store(home.place().address, Relaxed);
+    lane.segment.store(home.range().address, Relaxed);
     let mut done = 0;
     let outcome = loop {
         lane.start.store(remote + done, Relaxed);
@@ -110,10 +110,10 @@ impl CmaSlot {
 pub fn revoke(node: &Node, home: &SharedSegment) {
     // Pairs with the fence in `copy`.
     fence(SeqCst);
-    for member in node.members() {
+    for member in node.ranks() {
         for lane in &member.cma_slots {
             // Acquire pairs with the Release store at the end of `copy`.
-            while lane.segment.load(Acquire) == home.place().address {
+            while lane.segment.load(Acquire) == home.range().address {
                 lane.length.store(0, SeqCst);
                 // A stopped thread is outside the system call, and will read the new length.
                 if member.liveness.peer_state() == PeerState::Dead

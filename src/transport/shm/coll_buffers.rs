@@ -42,7 +42,7 @@ unsafe impl Shared for Seat {}
 
 fn find_seat(node: &Node, member: usize, key: u64) -> Option<&Seat> {
     // Both pair with the Release stores in `Table::new`.
-    let used = node.members()[member].seats_used.load(Acquire) as usize;
+    let used = node.ranks()[member].seats_used.load(Acquire) as usize;
     (0..used).map(|seat| node.seat(member, seat)).find(|seat| seat.key.load(Acquire) == key)
 }
 
@@ -75,7 +75,7 @@ fn locate(
         return Ok((post.inline(), length));
     }
     let extent = match overflow {
-        Some(extent) if extent.place() == post.place() => extent,
+        Some(extent) if extent.range() == post.place() => extent,
         _ => attach(node, post, overflow)?,
     };
     Ok((extent.mapping().bytes(0, length), length))
@@ -269,7 +269,7 @@ impl Desk {
             *overflow = Some(self.table.node.pool.allocate(length as u64)?);
         }
         let extent = overflow.as_ref().expect("just made");
-        self.table.own().posts[self.lane][post].refer(extent.place(), length);
+        self.table.own().posts[self.lane][post].refer(extent.range(), length);
         // SAFETY: `bytes` checks the range, and everyone has finished with the post's last round.
         Ok(unsafe { std::slice::from_raw_parts_mut(extent.mapping().bytes(0, length), length) })
     }
@@ -351,7 +351,7 @@ impl Desk {
             let finished = table.seat(index).map(|seat| seat.finished[self.lane].load(Acquire));
             finished == Some(self.stamp(self.published))
                 || table.has_closed(index)
-                || table.node.members()[table.members[index].0].liveness.peer_state()
+                || table.node.ranks()[table.members[index].0].liveness.peer_state()
                     != PeerState::Present
         };
         self.published == 0 || (0..self.size()).filter(|index| *index != table.me).all(has_finished)

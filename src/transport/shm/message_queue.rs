@@ -130,7 +130,7 @@ impl MessageQueue {
         while !ring.make_room(size, self.salt) {
             self.grow(ring, size)?;
             // Nobody may be reading there.
-            self.node.members()[to].event(WaitChannel::Service).wake();
+            self.node.ranks()[to].event(WaitChannel::Service).wake();
         }
         let mut target = ring.content(length);
         for part in parts {
@@ -141,16 +141,16 @@ impl MessageQueue {
         ring.publish(length as u64, self.salt);
         ring.advance(size);
         drop(outgoing);
-        self.node.members()[to].event(channel).wake();
+        self.node.ranks()[to].event(channel).wake();
         Ok(())
     }
 
     #[cold]
     fn open_ring(&self, to: usize) -> Result<Ring> {
         let ring = Ring::new(self.node.pool.allocate(FIRST_RING)?);
-        self.node.first_rings(to)[self.node.me].store(ring.extent.place().address, Relaxed);
+        self.node.first_rings(to)[self.node.me].store(ring.extent.range().address, Relaxed);
         // Pairs with the Acquire load in `drain`.
-        self.node.members()[to].senders.fetch_add(1, Release);
+        self.node.ranks()[to].senders.fetch_add(1, Release);
         Ok(ring)
     }
 
@@ -158,7 +158,7 @@ impl MessageQueue {
     fn grow(&self, ring: &mut Ring, size: usize) -> Result<()> {
         let length = 2 * ring.extent.mapping().length().max(size + RING_HEADER + ALIGNMENT);
         let larger = Ring::new(self.node.pool.allocate(length as u64)?);
-        let ShmRange { address, length } = larger.extent.place();
+        let ShmRange { address, length } = larger.extent.range();
         ring.record()[2].store(address, Relaxed);
         ring.record()[3].store(length, Relaxed);
         ring.publish(MOVE, self.salt);

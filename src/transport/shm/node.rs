@@ -140,25 +140,25 @@ impl Node {
     }
 
     #[inline]
-    pub fn members(&self) -> &[LocalRank] {
+    pub fn ranks(&self) -> &[LocalRank] {
         self.common.slice(self.layout.members, self.size)
     }
 
     #[inline]
     pub fn own(&self) -> &LocalRank {
-        &self.members()[self.me]
+        &self.ranks()[self.me]
     }
 
     /// Whether a member's process and thread ids mean the same to this process.
     pub fn shares_ids_with(&self, member: usize) -> bool {
-        let namespace = self.members()[member].pid_namespace.load(Relaxed);
+        let namespace = self.ranks()[member].pid_namespace.load(Relaxed);
         namespace != 0 && namespace == self.own().pid_namespace.load(Relaxed)
     }
 
     /// A thread of a member that is present, if this process can name it.
     pub fn thread_of(&self, member: usize) -> Option<Pid> {
         // Pairs with the store in `LivenessWord::hold`.
-        let id = self.members()[member].liveness.0.load(Acquire);
+        let id = self.ranks()[member].liveness.0.load(Acquire);
         Pid::from_raw(id as i32).filter(|_| id < LEFT && self.shares_ids_with(member))
     }
 

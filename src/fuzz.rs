@@ -14,7 +14,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("launcher", crate::tools::fuzz),
     ("pmi", bootstrap::fuzz::pmi),
     ("cards", cards),
-    ("mesh", failure_detector::fuzz),
+    ("detector", failure_detector::fuzz),
     ("packets", transport::ofi::fuzz::packet),
     ("letters", runtime::fuzz::message),
     ("board", diagnostics::wait_table::fuzz),
@@ -24,7 +24,7 @@ pub const TARGETS: &[(&str, Check)] = &[
 
 /// What the ranks gather from each other during start-up.
 fn cards(bytes: &[u8]) {
-    bootstrap::fuzz::cards(bytes);
+    bootstrap::fuzz::records(bytes);
     runtime::fuzz::card(bytes);
     transport::ofi::fuzz::card(bytes);
     encodes_back::<std::net::SocketAddr>(bytes);

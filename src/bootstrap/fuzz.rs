@@ -2,18 +2,18 @@
 
 pub use super::pmi::reply::fuzz as pmi;
 use super::protocol::{FromRank, Ticket, ToRank};
-use super::{hostlist, rounds, session, star};
+use super::{allgather, hostlist, session, tcp};
 use crate::Rank;
 use crate::fuzz::{encodes_back, frames_encode_back};
 
 pub fn messages(bytes: &[u8]) {
     frames_encode_back::<FromRank>(bytes);
     frames_encode_back::<ToRank>(bytes);
-    star::fuzz(bytes);
+    tcp::fuzz(bytes);
 }
 
-pub fn cards(bytes: &[u8]) {
-    encodes_back::<rounds::Card>(bytes);
+pub fn records(bytes: &[u8]) {
+    encodes_back::<allgather::Record>(bytes);
     encodes_back::<session::Introduction>(bytes);
 }
 

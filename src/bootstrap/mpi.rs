@@ -5,13 +5,13 @@ mod world;
 
 use std::ffi::{CStr, c_int};
 
-use super::source::PolledSource;
+use super::backend::PolledBackend;
 use crate::Result;
 use crate::error::error;
 use crate::os::dynlib::{self, Library};
 use world::World;
 
-pub fn find() -> Result<Option<Box<dyn PolledSource>>> {
+pub fn find() -> Result<Option<Box<dyn PolledBackend>>> {
     let running = |mpi: &Library| says(*mpi, c"PMPI_Initialized") && !says(*mpi, c"PMPI_Finalized");
     let mut unknown = false;
     // A translation layer may be loaded beside the MPI that it calls.

@@ -12,14 +12,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::reply::Reply;
-use super::source::Source;
-use super::star::send_all;
+use super::backend::Backend;
+use super::tcp::send_all;
 use super::{environment, mpi};
 use crate::error::ensure;
 use crate::wire::Wire;
 use crate::{Error, ErrorKind, Rank, Result};
 
-/// The bytes of a card in one value. In hexadecimal, the command fits the 1024 that servers read.
+/// The bytes of a record in one value. In hexadecimal, the command fits the 1024 that servers read.
 const PIECE_MAX: usize = 320;
 
 /// A launcher gives each process one connection, so it lasts until the process exits.
@@ -29,7 +29,7 @@ fn client() -> MutexGuard<'static, Option<Client>> {
     CLIENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn find() -> Result<Option<Box<dyn Source>>> {
+pub fn find() -> Result<Option<Box<dyn Backend>>> {
     let mut client = client();
     if client.is_none() {
         *client = Client::connect()?;
@@ -56,7 +56,7 @@ struct Pmi {
     size: Rank,
 }
 
-impl Source for Pmi {
+impl Backend for Pmi {
     fn rank(&self) -> Rank {
         self.rank
     }
@@ -69,10 +69,10 @@ impl Source for Pmi {
         Some("PMI")
     }
 
-    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
         let mut client = client();
-        let cards = client.as_mut().ok_or(io::Error::other("the process is exiting"));
-        cards.and_then(|client| client.allgather(card)).map_err(|error| {
+        let records = client.as_mut().ok_or(io::Error::other("the process is exiting"));
+        records.and_then(|client| client.allgather(record)).map_err(|error| {
             Error::os(ErrorKind::Environment, "exchanging data through the launcher's PMI", error)
         })
     }
@@ -140,18 +140,20 @@ impl Client {
         Ok(())
     }
 
-    fn allgather(&mut self, card: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    fn allgather(&mut self, record: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         self.round += 1;
-        for (index, piece) in card.to_vec().to_bytes().chunks(self.piece_size).enumerate() {
+        for (index, piece) in record.to_vec().to_bytes().chunks(self.piece_size).enumerate() {
             let value: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
             self.ask(&format!("put {} value={value}", self.key(self.rank, index)), "put_result")?;
         }
         self.ask("barrier_in", "barrier_out")?;
-        (0..self.size).map(|rank| self.get_card(rank)).collect()
+        (0..self.size).map(|rank| self.get_record(rank)).collect()
     }
 
-    fn get_card(&mut self, rank: Rank) -> io::Result<Vec<u8>> {
-        reply::join_card(|index| self.ask(&format!("get {}", self.key(rank, index)), "get_result"))
+    fn get_record(&mut self, rank: Rank) -> io::Result<Vec<u8>> {
+        reply::join_record(|index| {
+            self.ask(&format!("get {}", self.key(rank, index)), "get_result")
+        })
     }
 
     fn key(&self, rank: Rank, index: usize) -> String {

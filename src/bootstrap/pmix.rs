@@ -7,8 +7,8 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::source::Source;
-use super::star::{Plan, Star};
+use super::backend::Backend;
+use super::tcp::{Plan, TcpBackend};
 use super::{environment, mpi};
 use crate::{Rank, Result, os};
 use client::Client;
@@ -36,12 +36,12 @@ pub fn survey() -> String {
     }
 }
 
-pub fn find() -> Result<Option<Box<dyn Source>>> {
+pub fn find() -> Result<Option<Box<dyn Backend>>> {
     if environment::text("PMIX_NAMESPACE").or_else(|| environment::text("PMIX_RANK")).is_none() {
         return Ok(None);
     }
-    if let Some(source) = without_connecting()? {
-        return Ok(Some(source));
+    if let Some(backend) = without_connecting()? {
+        return Ok(Some(backend));
     }
     let client = connect()?;
     let (rank, size) = (client.rank().into(), client.job_size()?.into());
@@ -51,7 +51,7 @@ pub fn find() -> Result<Option<Box<dyn Source>>> {
 
 /// Open MPI 5 needs a connection of its own, and may hang if that is the process's second. On one
 /// host the variables of its `mpirun` are enough for the ranks to meet.
-fn without_connecting() -> Result<Option<Box<dyn Source>>> {
+fn without_connecting() -> Result<Option<Box<dyn Backend>>> {
     const SIZE: &str = "OMPI_COMM_WORLD_SIZE";
     let is_local = |size| environment::text("OMPI_COMM_WORLD_LOCAL_SIZE") == Some(size);
     if !environment::text(SIZE).is_some_and(is_local) || !mpi::new_open_mpi_is_to_come() {
@@ -59,8 +59,8 @@ fn without_connecting() -> Result<Option<Box<dyn Source>>> {
     }
     let (rank, size) = environment::rank_and_size("OMPI_COMM_WORLD_RANK", SIZE)?;
     let plan = Plan::new(environment::required("PMIX_NAMESPACE")?, rank, size, rank == 0)?;
-    Ok(Some(Star::source(plan, |plan| {
-        plan.meet_here("", false);
+    Ok(Some(TcpBackend::backend(plan, |plan| {
+        plan.find_root_here("", false);
         Ok(())
     })))
 }
@@ -95,7 +95,7 @@ struct Pmix {
     size: Rank,
 }
 
-impl Source for Pmix {
+impl Backend for Pmix {
     fn rank(&self) -> Rank {
         self.rank
     }
@@ -113,10 +113,10 @@ impl Source for Pmix {
         true
     }
 
-    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
         let key = format!("gaspi.{}", ROUND.fetch_add(1, Relaxed));
         let key = CString::new(key).expect("no NUL in a number");
-        self.client.publish(&key, card)?;
+        self.client.publish(&key, record)?;
         self.client.fence()?;
         (0..self.size).map(|rank| self.client.bytes_of(rank.into(), &key)).collect()
     }

@@ -12,14 +12,14 @@ use crate::wire::wire_enum;
 pub const REVISION: u32 = 1;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HELLO_BYTES_MAX: usize = 256;
-pub const CARD_BYTES_MAX: usize = 1 << 20;
+pub const RECORD_BYTES_MAX: usize = 1 << 20;
 
 wire_enum! {
     #[derive(Debug, PartialEq, Eq)]
     pub enum FromRank {
         /// Opens the connection, of which each init makes one.
         0 => Hello { revision: u32, version: String, token: u128, rank: Rank },
-        1 => Card { card: Blob },
+        1 => Record { record: Blob },
         /// The board's descriptor travels with it.
         2 => WaitTable,
         3 => FailureHandled { rank: Rank },
@@ -32,7 +32,7 @@ wire_enum! {
     #[derive(Debug, PartialEq, Eq)]
     pub enum ToRank {
         0 => Failed { reason: String },
-        1 => Cards { cards: Vec<Blob> },
+        1 => Records { records: Vec<Blob> },
     }
 }
 

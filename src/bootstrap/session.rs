@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 
-use super::link::LauncherLink;
-use super::node::{self, Counter};
-use super::reunion::Reunion;
-use super::rounds::{self, Rounds};
+use super::allgather::{self, Allgather};
+use super::fd_server::{self, FdServer};
+use super::launcher::LauncherLink;
+use super::reinit::Reinit;
 use super::{hosts, token};
 use crate::error::error;
 use crate::wire::{Wire, wire_struct};
@@ -47,7 +47,7 @@ impl Placement {
 }
 
 wire_struct! {
-    /// A rank's first card.
+    /// A rank's first record.
     pub(super) struct Introduction {
         node: String,
         host: String,
@@ -60,7 +60,7 @@ wire_struct! {
 
 /// One start-up in progress. Its calls block, and fail once a rank has gone that they need.
 pub struct Session {
-    rounds: Rounds,
+    allgather: Allgather,
     placement: Placement,
     sharing: Sharing,
     barrier: Option<Box<dyn FnOnce() -> Result<()>>>,
@@ -68,30 +68,30 @@ pub struct Session {
 
 enum Sharing {
     Alone,
-    Giver(Counter),
-    Taker { giver: usize, counter: u128, taken: u32 },
+    Server(FdServer),
+    Client { giver: usize, counter: u128, taken: u32 },
 }
 
 /// Runs `join` on every rank, and succeeds only if it did on all of them.
 pub(super) fn run<T>(
-    mut rounds: Rounds,
+    mut allgather: Allgather,
     join: impl FnOnce(&mut Session) -> Result<T>,
 ) -> Result<T> {
-    let mut session = match Session::meet(&mut rounds) {
-        Ok((placement, sharing)) => Session { rounds, placement, sharing, barrier: None },
-        Err(error) => return rounds.close(Err(error)),
+    let mut session = match Session::meet(&mut allgather) {
+        Ok((placement, sharing)) => Session { allgather, placement, sharing, barrier: None },
+        Err(error) => return allgather.close(Err(error)),
     };
-    let reunion = session.rounds.source.serves_once().then(|| Reunion::agree(&mut session));
-    let outcome = reunion.transpose().and_then(|reunion| Ok((join(&mut session)?, reunion)));
+    let reinit = session.allgather.backend.serves_once().then(|| Reinit::agree(&mut session));
+    let outcome = reinit.transpose().and_then(|reinit| Ok((join(&mut session)?, reinit)));
     // The counter serves until the last round has shown that all have been there, but after a
     // failure it closes first, since ranks that wait at it would never reach that round.
     let outcome = outcome.map_err(|error| session.stop_sharing().err().unwrap_or(error));
     // If the counter has failed, that is the cause of what the other ranks report.
-    let outcome = session.rounds.close(outcome);
-    let (joined, reunion) =
+    let outcome = session.allgather.close(outcome);
+    let (joined, reinit) =
         outcome.map_err(|error| session.stop_sharing().err().unwrap_or(error))?;
-    if let Some(reunion) = reunion {
-        reunion.remember();
+    if let Some(reinit) = reinit {
+        reinit.remember();
         // The program may go on to `MPI_Init`, which talks to the same launcher.
         let barrier = session.barrier.take();
         drop(session);
@@ -103,43 +103,43 @@ pub(super) fn run<T>(
 impl Session {
     fn stop_sharing(&mut self) -> Result<()> {
         match std::mem::replace(&mut self.sharing, Sharing::Alone) {
-            Sharing::Giver(counter) => counter.close(),
+            Sharing::Server(counter) => counter.close(),
             _ => Ok(()),
         }
     }
 
-    fn meet(rounds: &mut Rounds) -> Result<(Placement, Sharing)> {
-        let rank = rounds.source.rank();
+    fn meet(allgather: &mut Allgather) -> Result<(Placement, Sharing)> {
+        let rank = allgather.backend.rank();
         // It must listen before the others learn of it, so before it knows whether they need it.
-        let counter = (rounds.source.size() > 1).then(Counter::open).transpose()?;
+        let counter = (allgather.backend.size() > 1).then(FdServer::open).transpose()?;
         let own = Introduction {
-            node: node::identity(),
+            node: fd_server::identity(),
             host: hosts::own_name(),
-            counter: counter.as_ref().map_or(0, Counter::id),
+            counter: counter.as_ref().map_or(0, FdServer::id),
             secret: if rank == 0 { vec![token::random()?, token::random()?] } else { Vec::new() },
         };
-        let cards = rounds.allgather(&own.to_bytes())?;
-        let decode = |(rank, card): (usize, &Vec<u8>)| {
-            Introduction::from_bytes(card).ok_or_else(|| rounds::malformed(rank))
+        let records = allgather.allgather(&own.to_bytes())?;
+        let decode = |(rank, record): (usize, &Vec<u8>)| {
+            Introduction::from_bytes(record).ok_or_else(|| allgather::malformed(rank))
         };
-        let all: Vec<_> = cards.iter().enumerate().map(decode).collect::<Result<_>>()?;
+        let all: Vec<_> = records.iter().enumerate().map(decode).collect::<Result<_>>()?;
 
         let secret: Vec<u8> = all[0].secret.iter().flat_map(|half| half.to_le_bytes()).collect();
-        let secret = secret.try_into().map_err(|_| rounds::malformed(0))?;
+        let secret = secret.try_into().map_err(|_| allgather::malformed(0))?;
         let (node_of, node_names) = number_nodes(&all);
         let mut neighbours = (0..all.len()).filter(|other| all[*other].node == own.node);
         let sharing = match (neighbours.next(), neighbours.next(), counter) {
             (Some(giver), Some(_), Some(counter)) if giver == rank.into() => {
-                Sharing::Giver(counter)
+                Sharing::Server(counter)
             }
             (Some(giver), Some(_), _) => {
-                Sharing::Taker { giver, counter: all[giver].counter, taken: 0 }
+                Sharing::Client { giver, counter: all[giver].counter, taken: 0 }
             }
             _ => Sharing::Alone,
         };
         // A host may have many networks, and other launchers do not say which one leads on.
         let other_host = all.iter().find(|other| other.node != own.node).map(|other| &other.host);
-        let address = rounds.source.address().or_else(|| hosts::address_towards(other_host?));
+        let address = allgather.backend.address().or_else(|| hosts::address_towards(other_host?));
         Ok((Placement { rank, node_of, node_names, secret, address }, sharing))
     }
 
@@ -147,9 +147,9 @@ impl Session {
         &self.placement
     }
 
-    /// Collective: every rank's `card`, by rank.
-    pub fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.rounds.allgather(card)
+    /// Collective: every rank's `record`, by rank.
+    pub fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.allgather.allgather(record)
     }
 
     /// Collective on the node: its lowest rank passes up to 16 `files`, the others pass none, and
@@ -158,13 +158,13 @@ impl Session {
         let secret = &self.placement.secret;
         match &mut self.sharing {
             Sharing::Alone => Ok(files),
-            Sharing::Giver(counter) => counter.offer(&files, secret).map(|()| files),
-            Sharing::Taker { giver, counter, taken } => {
+            Sharing::Server(counter) => counter.offer(&files, secret).map(|()| files),
+            Sharing::Client { giver, counter, taken } => {
                 *taken += 1;
                 let doing = format_args!("getting descriptors from rank {giver}");
-                let files = node::collect(*counter, *taken - 1, secret)
+                let files = fd_server::collect(*counter, *taken - 1, secret)
                     .map_err(|error| Error::os(ErrorKind::Control, doing, error))?;
-                self.rounds.stranded = files.is_none();
+                self.allgather.peer_failed = files.is_none();
                 files.ok_or_else(|| {
                     error!(General, "rank {giver} died or failed before it shared memory")
                 })
@@ -179,7 +179,7 @@ impl Session {
 
     /// The line to `gaspi_run`, which outlasts the start-up. It does nothing under other launchers.
     pub fn launcher(&mut self) -> LauncherLink {
-        self.rounds.source.link()
+        self.allgather.backend.link()
     }
 }
 

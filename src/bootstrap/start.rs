@@ -4,27 +4,27 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::rounds::Rounds;
+use super::allgather::Allgather;
+use super::backend::{self, Backend, Found, PolledBackend};
 use super::session::{self, Session};
-use super::source::{self, Found, PolledSource, Source};
 use crate::error::error;
 use crate::timeout::Deadline;
 use crate::{ErrorKind, Rank, Result, log, os};
 
-/// Bounds on the sleep between two polls of a source. It grows while nothing happens.
+/// Bounds on the sleep between two polls of a backend. It grows while nothing happens.
 const PAUSE_MIN: Duration = Duration::from_micros(20);
 const PAUSE_MAX: Duration = Duration::from_millis(2);
-/// When a rank says that it still waits, if its source does not.
+/// When a rank says that it still waits, if its backend does not.
 const NOTICE_AFTER: Duration = Duration::from_secs(10);
 
-type Cards = Result<Vec<Vec<u8>>>;
+type Records = Result<Vec<Vec<u8>>>;
 
 /// A start-up that goes on while the caller is away.
 pub struct Start<T> {
     events: Receiver<Event<T>>,
     thread: Option<JoinHandle<()>>,
     polled: Option<Polled>,
-    /// What the source waits in, and when to say so.
+    /// What the backend waits in, and when to say so.
     notice: Option<(&'static str, Instant)>,
 }
 
@@ -34,19 +34,19 @@ enum Event<T> {
     Finished(Result<T>),
 }
 
-/// The caller's side of a [`PolledSource`].
+/// The caller's side of a [`PolledBackend`].
 struct Polled {
-    source: Box<dyn PolledSource>,
-    replies: Sender<Cards>,
+    backend: Box<dyn PolledBackend>,
+    replies: Sender<Records>,
     gathering: bool,
 }
 
-/// The start-up thread's side of a [`PolledSource`].
+/// The start-up thread's side of a [`PolledBackend`].
 struct Relay<T> {
     rank: Rank,
     size: Rank,
     events: Sender<Event<T>>,
-    replies: Receiver<Cards>,
+    replies: Receiver<Records>,
 }
 
 struct Alone;
@@ -58,7 +58,7 @@ impl<T: Send + 'static> Start<T> {
         sn_port: u32,
         join: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
-        Self::begin_with(source::find(sn_port)?, join)
+        Self::begin_with(backend::find(sn_port)?, join)
     }
 
     pub(super) fn begin_with(
@@ -67,21 +67,22 @@ impl<T: Send + 'static> Start<T> {
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
         let mut start = Self { events, thread: None, polled: None, notice: None };
-        let source: Box<dyn Source> = match found {
+        let backend: Box<dyn Backend> = match found {
             Found::Alone => Box::new(Alone),
-            Found::Blocking(source) => source,
-            Found::Polled(source) => {
-                let (rank, size) = (source.rank(), source.size());
+            Found::Blocking(backend) => backend,
+            Found::Polled(backend) => {
+                let (rank, size) = (backend.rank(), backend.size());
                 let (reply, replies) = mpsc::channel();
-                start.polled = Some(Polled { source, replies: reply, gathering: false });
+                start.polled = Some(Polled { backend, replies: reply, gathering: false });
                 Box::new(Relay { rank, size, events: sender.clone(), replies })
             }
         };
-        log::set_rank(source.rank());
-        start.notice = source.waits_silently_in().map(|name| (name, Instant::now() + NOTICE_AFTER));
-        let alone = source.size() == 1;
+        log::set_rank(backend.rank());
+        start.notice =
+            backend.waits_silently_in().map(|name| (name, Instant::now() + NOTICE_AFTER));
+        let alone = backend.size() == 1;
         let work = move || {
-            let _ = sender.send(Event::Finished(session::run(Rounds::new(source), join)));
+            let _ = sender.send(Event::Finished(session::run(Allgather::new(backend), join)));
         };
         if alone {
             work();
@@ -105,8 +106,8 @@ impl<T: Send + 'static> Start<T> {
                 patience = patience.min(due.saturating_duration_since(Instant::now()));
             }
             match self.events.recv_timeout(patience) {
-                Ok(Event::Allgather(card)) => {
-                    self.polled.as_mut().expect("only a relay asks").begin(&card);
+                Ok(Event::Allgather(record)) => {
+                    self.polled.as_mut().expect("only a relay asks").begin(&record);
                     pause = PAUSE_MIN;
                 }
                 Ok(Event::Finished(outcome)) => {
@@ -136,8 +137,8 @@ impl<T: Send + 'static> Start<T> {
 }
 
 impl Polled {
-    fn begin(&mut self, card: &[u8]) {
-        match self.source.begin_allgather(card) {
+    fn begin(&mut self, record: &[u8]) {
+        match self.backend.begin_allgather(record) {
             Ok(()) => self.gathering = true,
             Err(error) => drop(self.replies.send(Err(error))),
         }
@@ -145,15 +146,15 @@ impl Polled {
 
     /// Also between allgathers: what a peer waits for may not have left this rank's MPI yet.
     fn poll(&mut self) {
-        if let Some(cards) = self.source.poll_allgather().transpose()
+        if let Some(records) = self.backend.poll_allgather().transpose()
             && std::mem::take(&mut self.gathering)
         {
-            let _ = self.replies.send(cards);
+            let _ = self.replies.send(records);
         }
     }
 }
 
-impl<T: Send> Source for Relay<T> {
+impl<T: Send> Backend for Relay<T> {
     fn rank(&self) -> Rank {
         self.rank
     }
@@ -166,13 +167,13 @@ impl<T: Send> Source for Relay<T> {
         Some("MPI")
     }
 
-    fn allgather(&mut self, card: &[u8]) -> Cards {
-        let _ = self.events.send(Event::Allgather(card.to_vec()));
+    fn allgather(&mut self, record: &[u8]) -> Records {
+        let _ = self.events.send(Event::Allgather(record.to_vec()));
         self.replies.recv().map_err(|_| error!(General, "the program gave up its start"))?
     }
 }
 
-impl Source for Alone {
+impl Backend for Alone {
     fn rank(&self) -> Rank {
         0
     }
@@ -181,7 +182,7 @@ impl Source for Alone {
         1
     }
 
-    fn allgather(&mut self, card: &[u8]) -> Cards {
-        Ok(vec![card.to_vec()])
+    fn allgather(&mut self, record: &[u8]) -> Records {
+        Ok(vec![record.to_vec()])
     }
 }

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread::{self, ThreadId};
 
-use super::node::{self, Counter};
-use super::rounds::Rounds;
-use super::source::{Found, PolledSource, Source};
+use super::allgather::Allgather;
+use super::backend::{Backend, Found, PolledBackend};
+use super::fd_server::{self, FdServer};
 use super::{Session, Start, session};
 use crate::error::error;
 use crate::timeout::Deadline;
@@ -21,29 +21,29 @@ struct Member {
     table: Arc<(Barrier, Mutex<Vec<Vec<u8>>>)>,
 }
 
-impl Source for Member {
+impl Backend for Member {
     fn rank(&self) -> Rank {
         self.rank
     }
     fn size(&self) -> Rank {
         self.size
     }
-    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let (barrier, cards) = &*self.table;
-        cards.lock().unwrap()[usize::from(self.rank)] = card.to_vec();
+    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let (barrier, records) = &*self.table;
+        records.lock().unwrap()[usize::from(self.rank)] = record.to_vec();
         barrier.wait();
-        let all = cards.lock().unwrap().clone();
+        let all = records.lock().unwrap().clone();
         barrier.wait();
         Ok(all)
     }
 }
 
-fn on_ranks<T: Send>(size: Rank, body: impl Fn(Rounds) -> T + Sync) -> Vec<T> {
+fn on_ranks<T: Send>(size: Rank, body: impl Fn(Allgather) -> T + Sync) -> Vec<T> {
     let table = Arc::new((Barrier::new(size.into()), Mutex::new(vec![Vec::new(); size.into()])));
     thread::scope(|scope| {
         let start = |rank| {
             let (member, body) = (Member { rank, size, table: Arc::clone(&table) }, &body);
-            scope.spawn(move || body(Rounds::new(Box::new(member))))
+            scope.spawn(move || body(Allgather::new(Box::new(member))))
         };
         let threads: Vec<_> = (0..size).map(start).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
@@ -80,7 +80,7 @@ fn ranks_share_a_secret_and_descriptors() {
         Ok(session.placement().secret)
     };
     let [first, second] =
-        [(); 2].map(|()| on_ranks(20, |rounds| session::run(rounds, join).unwrap()));
+        [(); 2].map(|()| on_ranks(20, |allgather| session::run(allgather, join).unwrap()));
     assert!(first.iter().all(|secret| *secret == first[0]));
     assert_ne!(first[0], second[0]);
 }
@@ -97,10 +97,10 @@ fn a_failure_at_any_step_reaches_every_rank() {
             reach(0)?;
             share(session, &[1])?;
             reach(1)?;
-            session.allgather(b"card")?;
+            session.allgather(b"record")?;
             reach(2)
         };
-        for (rank, outcome) in (0..).zip(on_ranks(3, |rounds| session::run(rounds, join))) {
+        for (rank, outcome) in (0..).zip(on_ranks(3, |allgather| session::run(allgather, join))) {
             let expected = match rank == culprit {
                 true => error!(Memory, "no room"),
                 false => error!(General, "rank {culprit} failed to start: no room"),
@@ -112,11 +112,11 @@ fn a_failure_at_any_step_reaches_every_rank() {
 
 #[test]
 fn different_versions_refuse_each_other() {
-    let outcomes = on_ranks(3, |mut rounds| {
-        if rounds.source.rank() == 2 {
-            rounds.version = "9.9.9";
+    let outcomes = on_ranks(3, |mut allgather| {
+        if allgather.backend.rank() == 2 {
+            allgather.version = "9.9.9";
         }
-        session::run(rounds, |_| Ok(())).unwrap_err()
+        session::run(allgather, |_| Ok(())).unwrap_err()
     });
     assert!(outcomes[0].to_string().contains("rank 2 runs gaspi-rs 9.9.9"), "{outcomes:?}");
     assert!(outcomes.iter().all(|error| error.kind() == ErrorKind::Environment));
@@ -124,10 +124,10 @@ fn different_versions_refuse_each_other() {
 
 #[test]
 fn a_counter_serves_only_those_with_the_secret() {
-    let mut counter = Counter::open().unwrap();
+    let mut counter = FdServer::open().unwrap();
     let id = counter.id();
     counter.offer(&[file_with(7)], &[1; 32]).unwrap();
-    let connect = || crate::os::unix_socket::connect(&node::socket_name(id, 0)).unwrap();
+    let connect = || crate::os::unix_socket::connect(&fd_server::socket_name(id, 0)).unwrap();
     let _silent: Vec<_> = (0..12).map(|_| connect()).collect();
     for wrong in [&[2; 32][..], &[1; 31]] {
         let mut stream = connect();
@@ -135,51 +135,51 @@ fn a_counter_serves_only_those_with_the_secret() {
         let reply = crate::os::unix_socket::receive(&stream, &mut [0]).unwrap();
         assert_eq!((reply.length, reply.files.len()), (0, 0));
     }
-    assert_eq!(byte_in(node::collect(id, 0, &[1; 32]).unwrap().unwrap().remove(0)), 7);
+    assert_eq!(byte_in(fd_server::collect(id, 0, &[1; 32]).unwrap().unwrap().remove(0)), 7);
     drop(counter);
-    assert!(node::collect(id, 0, &[1; 32]).unwrap().is_none());
+    assert!(fd_server::collect(id, 0, &[1; 32]).unwrap().is_none());
 }
 
-/// Rank 0 of two, whose peer is slow and gives the same cards.
+/// Rank 0 of two, whose peer is slow and gives the same records.
 struct Echo {
     caller: ThreadId,
-    card: Vec<u8>,
+    record: Vec<u8>,
     polls_left: u32,
 }
 
-impl PolledSource for Echo {
+impl PolledBackend for Echo {
     fn rank(&self) -> Rank {
         0
     }
     fn size(&self) -> Rank {
         2
     }
-    fn begin_allgather(&mut self, card: &[u8]) -> Result<()> {
+    fn begin_allgather(&mut self, record: &[u8]) -> Result<()> {
         assert_eq!(thread::current().id(), self.caller);
-        (self.card, self.polls_left) = (card.to_vec(), 3);
+        (self.record, self.polls_left) = (record.to_vec(), 3);
         Ok(())
     }
     fn poll_allgather(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
         assert_eq!(thread::current().id(), self.caller);
         let is_last = self.polls_left == 1;
         self.polls_left = self.polls_left.saturating_sub(1);
-        Ok(is_last.then(|| vec![self.card.clone(); 2]))
+        Ok(is_last.then(|| vec![self.record.clone(); 2]))
     }
 }
 
 #[test]
-fn a_polled_source_runs_on_the_callers_thread_across_timeouts() {
-    let source = Echo { caller: thread::current().id(), card: Vec::new(), polls_left: 0 };
+fn a_polled_backend_runs_on_the_callers_thread_across_timeouts() {
+    let backend = Echo { caller: thread::current().id(), record: Vec::new(), polls_left: 0 };
     let join = |session: &mut Session| session.allgather(b"x");
-    let mut start = Start::begin_with(Found::Polled(Box::new(source)), join).unwrap();
+    let mut start = Start::begin_with(Found::Polled(Box::new(backend)), join).unwrap();
     let mut timeouts = 0;
-    let cards = loop {
+    let records = loop {
         match start.finish(&Deadline::new(Timeout::TEST)) {
             Err(error) if error.is_timeout() => timeouts += 1,
             outcome => break outcome.unwrap(),
         }
         thread::yield_now();
     };
-    assert_eq!(cards, [b"x", b"x"]);
+    assert_eq!(records, [b"x", b"x"]);
     assert!(timeouts > 0);
 }

@@ -1,6 +1,6 @@
 //! Start-up from GPI-2's environment variables alone.
 //!
-//! Rank 0 is the hub. The ranks of its host come to a local socket. The others may have no machine
+//! Rank 0 is the root. The ranks of its host come to a local socket. The others may have no machine
 //! file to find it in, so they listen on `sn_port` plus their local rank, and it calls them.
 
 use std::collections::{BTreeSet, HashMap};
@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::source::Source;
-use super::star::{self, Endpoint, Plan, Star, Target};
+use super::backend::Backend;
+use super::tcp::{self, Endpoint, Plan, Target, TcpBackend};
 use super::{environment, hosts, machinefile};
 use crate::error::{ensure, error};
 use crate::wire::Wire;
@@ -19,7 +19,7 @@ const NAMES: [&str; 4] = ["GASPI_RANK", "GASPI_NRANKS", "GASPI_SOCKET", "GASPI_M
 /// The head start of the local socket. TCP is only for a local rank that has another path.
 const LOOPBACK_DELAY: Duration = Duration::from_millis(100);
 
-pub fn find(sn_port: u32) -> Result<Option<Box<dyn Source>>> {
+pub fn find(sn_port: u32) -> Result<Option<Box<dyn Backend>>> {
     let (set, unset): (Vec<_>, Vec<_>) =
         NAMES.into_iter().partition(|name| environment::text(name).is_some());
     if set.is_empty() {
@@ -39,8 +39,8 @@ pub fn find(sn_port: u32) -> Result<Option<Box<dyn Source>>> {
     if size == 1 {
         read_hosts(&mut plan, &file)?;
     }
-    Ok(Some(Star::source(plan, move |plan| {
-        if plan.is_hub {
+    Ok(Some(TcpBackend::backend(plan, move |plan| {
+        if plan.is_root {
             plan.listen.push(vec![local]);
             plan_calls(plan, &file, sn_port)
         } else {
@@ -56,7 +56,7 @@ fn read_hosts(plan: &mut Plan, file: &Path) -> Result<Vec<String>> {
     let (listed, size, file) = (names.len(), usize::from(plan.size), file.display());
     ensure!(listed >= size, Environment, "GASPI_NRANKS is {size}, but {file} lists {listed}");
     names.truncate(size);
-    plan.layout = Some(star::digest(&[], &names.to_bytes()));
+    plan.layout = Some(tcp::digest(&[], &names.to_bytes()));
     Ok(names)
 }
 

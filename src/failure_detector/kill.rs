@@ -13,7 +13,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, Socket
 use crate::os::unshared::Unshared;
 
 /// What only the ranks of the job know, and differs for each victim.
-pub type Warrant = [u8; 16];
+pub type KillToken = [u8; 16];
 
 /// Ends the process as `proc_kill` promises: at once, and with no handler or exit hook.
 pub fn die() -> ! {
@@ -22,9 +22,9 @@ pub fn die() -> ! {
 }
 
 /// The datagram may get lost, so the caller repeats this until the rank has gone.
-pub fn send(warrant: &Warrant, to: SocketAddr) {
+pub fn send(token: &KillToken, to: SocketAddr) {
     if let Ok(socket) = datagram_socket(to.ip()) {
-        let _ = net::sendto(&socket, warrant, SendFlags::empty(), &to);
+        let _ = net::sendto(&socket, token, SendFlags::empty(), &to);
     }
 }
 
@@ -32,18 +32,18 @@ pub fn send(warrant: &Warrant, to: SocketAddr) {
 pub struct KillPort {
     socket: Unshared,
     number: u16,
-    warrant: Warrant,
+    token: KillToken,
 }
 
 impl KillPort {
     /// Binds a port that the kernel picks.
-    pub fn open(host: IpAddr, warrant: Warrant) -> io::Result<Self> {
+    pub fn open(host: IpAddr, token: KillToken) -> io::Result<Self> {
         let socket = Unshared::new(|| datagram_socket(host))?;
         // Before the bind, so that nothing else is ever queued.
-        admit_only(socket.as_fd(), &warrant)?;
+        admit_only(socket.as_fd(), &token)?;
         net::bind(&socket, &SocketAddr::new(host, 0))?;
         let number = SocketAddr::try_from(net::getsockname(&socket)?)?.port();
-        Ok(Self { socket, number, warrant })
+        Ok(Self { socket, number, token })
     }
 
     pub fn number(&self) -> u16 {
@@ -69,9 +69,8 @@ impl KillPort {
 
     /// Takes one datagram, and says whether it was the order.
     pub fn has_order(&self) -> bool {
-        let mut datagram = Warrant::default();
-        net::recv(&self.socket, &mut datagram, RecvFlags::empty()).is_ok()
-            && datagram == self.warrant
+        let mut datagram = KillToken::default();
+        net::recv(&self.socket, &mut datagram, RecvFlags::empty()).is_ok() && datagram == self.token
     }
 }
 
@@ -87,7 +86,7 @@ fn datagram_socket(host: IpAddr) -> rustix::io::Result<OwnedFd> {
 }
 
 /// Keeps a stranger from continuing a rank that was stopped on purpose.
-fn admit_only(socket: BorrowedFd<'_>, warrant: &Warrant) -> io::Result<()> {
+fn admit_only(socket: BorrowedFd<'_>, token: &KillToken) -> io::Result<()> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     const UDP_HEADER: u32 = 8;
     let step = |code: u32, skip_if_true, k| libc::sock_filter {
@@ -103,7 +102,7 @@ fn admit_only(socket: BorrowedFd<'_>, warrant: &Warrant) -> io::Result<()> {
             step(BPF_RET, 0, 0),
         ]
     };
-    let words = warrant.as_chunks().0.iter().zip((UDP_HEADER..).step_by(4));
+    let words = token.as_chunks().0.iter().zip((UDP_HEADER..).step_by(4));
     let mut steps: Vec<_> = words.flat_map(compare).chain([step(BPF_RET, 0, u32::MAX)]).collect();
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // SAFETY: the pointer and the size are those of `program`, whose steps the kernel copies.
@@ -131,17 +130,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kernel_drops_all_but_the_warrant() {
-        let (host, warrant) = (Ipv4Addr::LOCALHOST.into(), *b"0123456789abcdef");
-        let port = KillPort::open(host, warrant).unwrap();
+    fn the_kernel_drops_all_but_the_token() {
+        let (host, token) = (Ipv4Addr::LOCALHOST.into(), *b"0123456789abcdef");
+        let port = KillPort::open(host, token).unwrap();
         let address = SocketAddr::new(host, port.number());
-        for index in 0..warrant.len() {
-            let mut forged = warrant;
+        for index in 0..token.len() {
+            let mut forged = token;
             forged[index] ^= 1;
             send(&forged, address);
-            UdpSocket::bind((host, 0)).unwrap().send_to(&warrant[..index], address).unwrap();
+            UdpSocket::bind((host, 0)).unwrap().send_to(&token[..index], address).unwrap();
         }
-        send(&warrant, address);
+        send(&token, address);
         let patience = std::time::Duration::from_secs(30).try_into().unwrap();
         poll(&mut [PollFd::new(&port, PollFlags::IN)], Some(&patience)).unwrap();
         assert!(port.has_order(), "something else came first");

@@ -22,9 +22,9 @@ wire_enum! {
     pub enum Message {
         /// The first message in each direction.
         1 => Hello { rank: Rank, proof: u128 },
-        /// With no departures it is a ping. Whoever acknowledges a bequest passes it on before
+        /// With no departures it is a ping. Whoever acknowledges a handoff passes it on before
         /// leaving.
-        2 => News { departures: Vec<Departure>, bequest: bool },
+        2 => News { departures: Vec<Departure>, handoff: bool },
         3 => Ack,
         /// The last message to a stranger, or to a rank that counts as dead.
         4 => Rejected,
@@ -92,7 +92,7 @@ mod tests {
         prop_oneof![
             any::<(Rank, u128)>().prop_map(|(rank, proof)| Message::Hello { rank, proof }),
             (departures, any::<bool>())
-                .prop_map(|(departures, bequest)| Message::News { departures, bequest }),
+                .prop_map(|(departures, handoff)| Message::News { departures, handoff }),
             Just(Message::Ack),
             Just(Message::Rejected),
         ]

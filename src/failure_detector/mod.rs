@@ -14,13 +14,13 @@
 //!
 //! Beside the overlay, each rank has a port for the order to [`kill`] it.
 
-mod contact;
+mod address_table;
+mod connection;
+mod departures;
 mod kill;
-mod ledger;
-mod link;
 mod message;
+mod peer;
 mod ring;
-mod roster;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -34,14 +34,14 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
 
+use self::address_table::{AddressTable, Ports};
+use self::departures::Departures;
 use self::kill::KillPort;
 pub use self::kill::die;
-use self::ledger::Ledger;
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
-use self::roster::{Card, Roster};
 use self::socket::Listener;
-use self::worker::{Order, Worker};
+use self::worker::{Stop, Worker};
 use crate::bootstrap::Session;
 use crate::peer_state::PeerState;
 use crate::wire::Wire;
@@ -51,78 +51,79 @@ type Changed = Box<dyn Fn(Rank, PeerState) + Send>;
 
 /// Tells every rank, whatever launched it, when any other rank has left or died.
 pub struct FailureDetector {
-    /// The process that has the thread. In a forked child the mesh does nothing.
+    /// The process that has the thread. In a forked child the detector does nothing.
     process: Pid,
     /// `None` in a job of one rank.
-    roster: Option<Arc<Roster>>,
+    addresses: Option<Arc<AddressTable>>,
     running: Mutex<Option<Running>>,
 }
 
 struct Running {
     thread: JoinHandle<()>,
-    orders: Arc<OwnedFd>,
+    stop_event: Arc<OwnedFd>,
 }
 
 impl FailureDetector {
-    /// Collective. `changed` runs on the mesh's thread, once for each other rank that goes before
+    /// Collective. `changed` runs on the detector's thread, once for each other rank that goes before
     /// this one. It must not wait for long.
     pub fn open(session: &mut Session, changed: Changed) -> Result<Self> {
         let link_timeout = settings::LINK_TIMEOUT.get()?;
         let placement = session.placement().clone();
         if placement.node_of.len() == 1 {
-            return Ok(Self { process: getpid(), roster: None, running: Mutex::new(None) });
+            return Ok(Self { process: getpid(), addresses: None, running: Mutex::new(None) });
         }
         let listener = Listener::open(placement.own_address()?, patience(link_timeout))?;
         let address = listener.address();
         // Where a sandbox refuses it, a rank that runs can still be killed by a letter.
         let kill_port =
-            KillPort::open(address.ip(), roster::warrant(&placement, placement.rank)).ok();
-        let card = Card { address, kill_port: kill_port.as_ref().map(KillPort::number) };
-        let cards = session.allgather(&card.to_bytes())?;
-        Self::start(Roster::new(placement, &cards)?, listener, kill_port, changed)
+            KillPort::open(address.ip(), address_table::kill_token(&placement, placement.rank))
+                .ok();
+        let record = Ports { address, kill_port: kill_port.as_ref().map(KillPort::number) };
+        let records = session.allgather(&record.to_bytes())?;
+        Self::start(AddressTable::new(placement, &records)?, listener, kill_port, changed)
     }
 
     fn start(
-        roster: Roster,
+        addresses: AddressTable,
         listener: Listener,
         kill_port: Option<KillPort>,
         changed: Changed,
     ) -> Result<Self> {
-        let orders = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let stop_event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| Error::os(ErrorKind::Control, "starting to watch ranks", error))?;
-        let (orders, roster) = (Arc::new(orders), Arc::new(roster));
-        let ledger = Ledger::new(roster.me(), roster.size(), changed);
-        let worker = Worker::new(roster.clone(), ledger, listener, kill_port, orders.clone());
+        let (stop_event, addresses) = (Arc::new(stop_event), Arc::new(addresses));
+        let known = Departures::new(addresses.me(), addresses.size(), changed);
+        let worker = Worker::new(addresses.clone(), known, listener, kill_port, stop_event.clone());
         // The rank may be stopped as soon as this returns, and must be killable by then.
         let ready = Arc::new(Barrier::new(2));
         let for_thread = ready.clone();
-        let thread = os::thread::spawn("gaspi-mesh", move || worker.run(&for_thread))?;
+        let thread = os::thread::spawn("gaspi-detector", move || worker.run(&for_thread))?;
         ready.wait();
-        let running = Mutex::new(Some(Running { thread, orders }));
-        Ok(Self { process: getpid(), roster: Some(roster), running })
+        let running = Mutex::new(Some(Running { thread, stop_event }));
+        Ok(Self { process: getpid(), addresses: Some(addresses), running })
     }
 
     /// Orders a rank to [`die`], even a stopped one. It takes no lock, and the order may get lost.
     pub fn kill(&self, rank: Rank) {
-        if let Some((warrant, address)) = self.roster.as_ref().and_then(|it| it.kill_order(rank)) {
-            kill::send(&warrant, address);
+        if let Some((token, address)) = self.addresses.as_ref().and_then(|it| it.kill_order(rank)) {
+            kill::send(&token, address);
         }
     }
 
     /// Tells the others that this rank leaves in good order, and frees the thread and sockets.
-    /// Dropping the mesh without this call looks like a death.
+    /// Dropping the detector without this call looks like a death.
     pub fn leave(&self) {
-        self.stop(Order::Leave);
+        self.stop(Stop::Leave);
     }
 
-    fn stop(&self, order: Order) {
+    fn stop(&self, order: Stop) {
         if getpid() != self.process {
             return;
         }
         let mut running = self.running.lock().unwrap();
-        let Some(Running { thread, orders }) = running.take() else { return };
-        order.give(&orders);
-        // `changed` may have dropped the mesh's last owner.
+        let Some(Running { thread, stop_event }) = running.take() else { return };
+        order.give(&stop_event);
+        // `changed` may have dropped the detector's last owner.
         if thread.thread().id() != thread::current().id() {
             thread.join().expect("a panic aborts");
         }
@@ -131,7 +132,7 @@ impl FailureDetector {
 
 impl Drop for FailureDetector {
     fn drop(&mut self) {
-        self.stop(Order::Vanish);
+        self.stop(Stop::Abandon);
         // A handle is left only in a forked child, where it names no thread.
         std::mem::forget(self.running.get_mut().map(Option::take));
     }

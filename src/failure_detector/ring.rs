@@ -13,7 +13,7 @@ const STRIDE: usize = 4;
 
 /// How a rank responds. `reached` says that its host accepted the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Response {
     Answers,
     Called { reached: bool },
     Quiet { reached: bool },
@@ -33,7 +33,7 @@ pub struct Search {
 /// Goes through `candidates`, which are ranks with their nodes, nearest first.
 pub fn search(
     candidates: impl Iterator<Item = (Rank, u16)>,
-    standing: impl Fn(Rank) -> Standing,
+    response: impl Fn(Rank) -> Response,
 ) -> Search {
     let mut search = Search::default();
     let (mut called, mut quiet, mut refused) = (0, 0, 0);
@@ -44,14 +44,14 @@ pub fn search(
             continue;
         }
         search.ranks.push(rank);
-        let standing = standing(rank);
-        match standing {
-            Standing::Answers => search.found = Some(rank),
-            Standing::Called { .. } => called += 1,
-            Standing::Quiet { .. } => quiet += 1,
-            Standing::Refused => refused += 1,
+        let response = response(rank);
+        match response {
+            Response::Answers => search.found = Some(rank),
+            Response::Called { .. } => called += 1,
+            Response::Quiet { .. } => quiet += 1,
+            Response::Refused => refused += 1,
         }
-        if let Standing::Called { reached: false } | Standing::Quiet { reached: false } = standing {
+        if let Response::Called { reached: false } | Response::Quiet { reached: false } = response {
             unreached.insert(node);
         }
         let enough = called > WIDENING * (quiet + refused) || called + quiet == WIDEST;
@@ -88,11 +88,11 @@ mod tests {
     fn a_rank_that_is_cut_off_calls_each_host_once_within_four_rounds() {
         let mut tried = Vec::new();
         for _ in 0..4 {
-            let standing = |rank| match tried.contains(&rank) {
-                true => Standing::Quiet { reached: false },
-                false => Standing::Called { reached: false },
+            let response = |rank| match tried.contains(&rank) {
+                true => Response::Quiet { reached: false },
+                false => Response::Called { reached: false },
             };
-            tried = search((0..200 * 64).map(|rank| (rank, rank / 64)), standing).ranks;
+            tried = search((0..200 * 64).map(|rank| (rank, rank / 64)), response).ranks;
         }
         assert!(tried.into_iter().eq((0..200).map(|node| node * 64)));
     }
@@ -100,9 +100,9 @@ mod tests {
     #[test]
     fn the_search_is_bounded_and_ends_at_the_first_answer() {
         let candidates = || (0..5000).map(|rank| (rank, 0));
-        let stopped = Standing::Quiet { reached: true };
+        let stopped = Response::Quiet { reached: true };
         assert_eq!(search(candidates(), |_| stopped).ranks.len(), WIDEST);
-        let found = search(candidates(), |rank| if rank < 2 { stopped } else { Standing::Answers });
+        let found = search(candidates(), |rank| if rank < 2 { stopped } else { Response::Answers });
         assert_eq!(found, Search { ranks: vec![0, 1, 2], found: Some(2), complete: true });
     }
 }

@@ -1,26 +1,26 @@
-//! Many meshes in one process, on loopback.
+//! Many detectors in one process, on loopback.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::Range;
 use std::time::Instant;
 
+use super::address_table::Role;
 use super::message::{Departure, Message};
-use super::roster::Role;
 use super::*;
 use crate::bootstrap::Placement;
 use PeerState::{Dead, Left, Present};
 
-/// Longer than every delay after which the mesh concludes something, with a link timeout of 2 s.
+/// Longer than every delay after which the detector concludes something, with a link timeout of 2 s.
 const SETTLE: Duration = Duration::from_secs(3);
 
 type Events = Arc<Mutex<Vec<(Rank, PeerState)>>>;
 
-/// A rank that listens but has no mesh yet is, to the others, a stopped one.
+/// A rank that listens but has no detector yet is, to the others, a stopped one.
 struct Job {
-    cards: Vec<Vec<u8>>,
+    records: Vec<Vec<u8>>,
     stopped: Vec<Option<Listener>>,
-    meshes: Vec<Option<FailureDetector>>,
+    detectors: Vec<Option<FailureDetector>>,
     events: Vec<Events>,
     expected: Vec<PeerState>,
     _turn: std::sync::MutexGuard<'static, ()>,
@@ -35,9 +35,9 @@ impl Job {
             |_| Listener::open(Ipv4Addr::LOCALHOST.into(), Duration::from_secs(1)).unwrap();
         let listeners: Vec<_> = (0..size).map(listen).collect();
         Self {
-            cards: listeners.iter().map(|it| card(it.address())).collect(),
+            records: listeners.iter().map(|it| record(it.address())).collect(),
             stopped: listeners.into_iter().map(Some).collect(),
-            meshes: (0..size).map(|_| None).collect(),
+            detectors: (0..size).map(|_| None).collect(),
             events: (0..size).map(|_| Events::default()).collect(),
             expected: vec![Present; size],
             _turn,
@@ -50,8 +50,8 @@ impl Job {
         job
     }
 
-    fn roster(&self, rank: usize, secret: u8) -> Roster {
-        let size = self.cards.len();
+    fn addresses(&self, rank: usize, secret: u8) -> AddressTable {
+        let size = self.records.len();
         let placement = Placement {
             rank: rank as Rank,
             node_of: (0..size as u16).map(|rank| rank / 4).collect(),
@@ -59,11 +59,11 @@ impl Job {
             secret: [secret; 32],
             address: None,
         };
-        Roster::new(placement, &self.cards).unwrap()
+        AddressTable::new(placement, &self.records).unwrap()
     }
 
     fn address(&self, rank: usize) -> SocketAddr {
-        Card::from_bytes(&self.cards[rank]).unwrap().address
+        Ports::from_bytes(&self.records[rank]).unwrap().address
     }
 
     fn resume(&mut self, ranks: impl IntoIterator<Item = usize>) {
@@ -71,8 +71,8 @@ impl Job {
             let events = self.events[rank].clone();
             let changed = Box::new(move |rank, how| events.lock().unwrap().push((rank, how)));
             let listener = self.stopped[rank].take().unwrap();
-            self.meshes[rank] = Some(
-                FailureDetector::start(self.roster(rank, 7), listener, None, changed).unwrap(),
+            self.detectors[rank] = Some(
+                FailureDetector::start(self.addresses(rank, 7), listener, None, changed).unwrap(),
             );
         }
     }
@@ -84,12 +84,12 @@ impl Job {
         thread::scope(|scope| {
             for rank in ranks {
                 self.expected[rank] = how(rank);
-                let (mesh, listener) = (self.meshes[rank].take(), self.stopped[rank].take());
+                let (detector, listener) = (self.detectors[rank].take(), self.stopped[rank].take());
                 let (leaves, together) = (how(rank) == Left, &together);
                 scope.spawn(move || {
                     together.wait();
-                    mesh.iter().filter(|_| leaves).for_each(FailureDetector::leave);
-                    drop((mesh, listener));
+                    detector.iter().filter(|_| leaves).for_each(FailureDetector::leave);
+                    drop((detector, listener));
                 });
             }
         });
@@ -100,7 +100,7 @@ impl Job {
     fn agree(&self) {
         let expected =
             Vec::from_iter((0..).zip(self.expected.clone()).filter(|it| it.1 != Present));
-        for rank in (0..self.meshes.len()).filter(|rank| self.meshes[*rank].is_some()) {
+        for rank in (0..self.detectors.len()).filter(|rank| self.detectors[*rank].is_some()) {
             wait_until(|| self.events[rank].lock().unwrap().len() >= expected.len());
             let mut events = self.events[rank].lock().unwrap().clone();
             events.sort_by_key(|event| event.0);
@@ -117,8 +117,8 @@ impl Job {
     }
 }
 
-fn card(address: SocketAddr) -> Vec<u8> {
-    Card { address, kill_port: None }.to_bytes()
+fn record(address: SocketAddr) -> Vec<u8> {
+    Ports { address, kill_port: None }.to_bytes()
 }
 
 fn wait_until(done: impl Fn() -> bool) -> bool {
@@ -198,8 +198,8 @@ fn strangers_change_nothing() {
     let call = || TcpStream::connect(job.address(1)).unwrap();
     let silent = Vec::from_iter((0..40).map(|_| call()));
 
-    let lie = Message::News { departures: vec![Departure { rank: 2, left: false }], bequest: true };
-    let (ours, another_job) = (job.roster(0, 7), job.roster(0, 8));
+    let lie = Message::News { departures: vec![Departure { rank: 2, left: false }], handoff: true };
+    let (ours, another_job) = (job.addresses(0, 7), job.addresses(0, 8));
     let wrong = [
         (0, another_job.proof(Role::Caller, 0, 1)),
         (0, ours.proof(Role::Caller, 0, 3)),
@@ -228,7 +228,7 @@ fn strangers_change_nothing() {
 fn a_stranger_on_a_dead_ranks_port_does_not_pass_for_it() {
     let mut job = Job::stopped(2);
     let stranger = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    job.cards[1] = card(stranger.local_addr().unwrap());
+    job.records[1] = record(stranger.local_addr().unwrap());
     job.end([1], |_| Dead);
     job.resume([0]);
     let (mut caller, mut hello) = (stranger.accept().unwrap().0, [0; 21]);
@@ -244,7 +244,7 @@ fn a_forked_child_neither_hides_a_death_nor_leaves_for_its_parent() {
     // SAFETY: the child takes no lock and allocates nothing before it is killed.
     let child = unsafe { libc::fork() };
     if child == 0 {
-        job.meshes.iter().flatten().for_each(FailureDetector::leave);
+        job.detectors.iter().flatten().for_each(FailureDetector::leave);
         // SAFETY: both calls are async-signal-safe.
         unsafe {
             libc::sleep(60);

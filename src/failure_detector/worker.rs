@@ -1,4 +1,4 @@
-//! The mesh's thread.
+//! The detector's thread.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{self, Errno};
 
-use super::contact::{Contact, Finding};
+use super::address_table::AddressTable;
+use super::connection::Connection;
+use super::departures::Departures;
 use super::kill::{KillPort, die};
-use super::ledger::Ledger;
-use super::link::Link;
-use super::ring::{self, Search, Standing};
-use super::roster::Roster;
+use super::peer::{Finding, Peer};
+use super::ring::{self, Response, Search};
 use super::socket::Listener;
 use crate::{Rank, log};
 
@@ -21,7 +21,7 @@ use crate::{Rank, log};
 const PING_EVERY: Duration = Duration::from_millis(500);
 /// How often to look at the clock while an answer is due.
 const TICK: Duration = Duration::from_millis(50);
-/// The longest that a leaving rank looks for an heir.
+/// The longest that a leaving rank looks for an watcher.
 const LINGER: Duration = Duration::from_secs(2);
 /// How many callers may have yet to say who they are, and for how long. A rank that is turned
 /// away calls again.
@@ -32,109 +32,110 @@ const ACCEPT_AT_ONCE: usize = 256;
 
 /// How the thread is to end. It travels as the count of an eventfd.
 #[derive(Clone, Copy)]
-pub enum Order {
+pub enum Stop {
     Leave = 1,
-    Vanish = 2,
+    Abandon = 2,
 }
 
-impl Order {
-    pub fn give(self, orders: &OwnedFd) {
-        io::write(orders, &(self as u64).to_ne_bytes()).expect("one order fits into an eventfd");
+impl Stop {
+    pub fn give(self, stop_event: &OwnedFd) {
+        io::write(stop_event, &(self as u64).to_ne_bytes())
+            .expect("one order fits into an eventfd");
     }
 
-    fn take(orders: &OwnedFd) -> Option<Self> {
+    fn take(stop_event: &OwnedFd) -> Option<Self> {
         let mut count = [0; 8];
-        io::read(orders, &mut count).ok()?;
-        Some(if count == (Self::Leave as u64).to_ne_bytes() { Self::Leave } else { Self::Vanish })
+        io::read(stop_event, &mut count).ok()?;
+        Some(if count == (Self::Leave as u64).to_ne_bytes() { Self::Leave } else { Self::Abandon })
     }
 }
 
 pub struct Worker {
-    roster: Arc<Roster>,
-    ledger: Ledger,
+    addresses: Arc<AddressTable>,
+    known: Departures,
     // Closes before the connections, so that a rank that calls again finds the port closed.
     listener: Listener,
     /// False while there is no descriptor for a waiting caller.
     accepting: bool,
-    callers: Vec<Link>,
-    contacts: BTreeMap<Rank, Contact>,
+    callers: Vec<Connection>,
+    peers: BTreeMap<Rank, Peer>,
     kill_port: Option<KillPort>,
-    orders: Arc<OwnedFd>,
+    stop_event: Arc<OwnedFd>,
 }
 
 impl Worker {
     pub fn new(
-        roster: Arc<Roster>,
-        ledger: Ledger,
+        addresses: Arc<AddressTable>,
+        known: Departures,
         listener: Listener,
         kill_port: Option<KillPort>,
-        orders: Arc<OwnedFd>,
+        stop_event: Arc<OwnedFd>,
     ) -> Self {
-        let (callers, contacts) = (Vec::new(), BTreeMap::new());
-        Self { roster, ledger, listener, accepting: true, callers, contacts, kill_port, orders }
+        let (callers, peers) = (Vec::new(), BTreeMap::new());
+        Self { addresses, known, listener, accepting: true, callers, peers, kill_port, stop_event }
     }
 
     pub fn run(mut self, ready: &Barrier) {
         // If this fails, the order waits until something else continues the rank.
         let _ = self.kill_port.as_ref().map(KillPort::continue_on_arrival);
         ready.wait();
-        if let Order::Leave = self.watch() {
-            self.bequeath();
-            let called = self.contacts.into_values().filter_map(Contact::into_link);
-            for link in called.chain(self.callers) {
-                link.say_farewell(self.roster.me(), &self.ledger);
+        if let Stop::Leave = self.watch() {
+            self.hand_off();
+            let called = self.peers.into_values().filter_map(Peer::into_connection);
+            for connection in called.chain(self.callers) {
+                connection.send_shutdown(self.addresses.me(), &self.known);
             }
         }
     }
 
-    fn watch(&mut self) -> Order {
+    fn watch(&mut self) -> Stop {
         let mut shortcuts = Vec::new();
         let mut next_ping = Instant::now();
         loop {
-            if let Some(order) = Order::take(&self.orders) {
+            if let Some(order) = Stop::take(&self.stop_event) {
                 return order;
             }
             let now = self.serve();
-            let mut watched = self.search(self.roster.others(), now);
+            let mut watched = self.search(self.addresses.others(), now);
             while self.judge(&watched.ranks, now) {
-                watched = self.search(self.roster.others(), now);
+                watched = self.search(self.addresses.others(), now);
             }
             let ping = now >= next_ping;
             if ping {
                 next_ping = now + PING_EVERY;
-                shortcuts = ring::shortcuts(self.present(self.roster.others()));
+                shortcuts = ring::shortcuts(self.present(self.addresses.others()));
             }
-            shortcuts.retain(|rank| self.ledger.is_present(*rank));
+            shortcuts.retain(|rank| self.known.is_present(*rank));
             let mut wanted = [watched.ranks.as_slice(), &shortcuts].concat();
             wanted.sort_unstable();
-            self.contacts.retain(|rank, _| wanted.binary_search(rank).is_ok());
+            self.peers.retain(|rank, _| wanted.binary_search(rank).is_ok());
             self.call(&wanted, now);
             self.tell(watched.found.filter(|_| ping), &[]);
 
-            let unsettled = self.contacts.values().any(|contact| contact.is_unsettled(now));
+            let unsettled = self.peers.values().any(|peer| peer.is_unsettled(now));
             self.sleep(if unsettled { TICK } else { next_ping - now });
         }
     }
 
     /// Returns once the nearest rank before this one that answers knows what this one must pass on.
-    fn bequeath(&mut self) {
-        self.ledger.record_own_leaving();
+    fn hand_off(&mut self) {
+        self.known.record_own_leaving();
         let deadline = Instant::now() + LINGER;
         loop {
             let now = self.serve();
-            // An heir that is leaving too passes the bequest on, and no search finds it any more.
-            let has_inherited = |contact: &Contact| {
-                contact.link().is_some_and(|link| link.has_inherited(&self.ledger))
+            // An watcher that is leaving too passes the handoff on, and no search finds it any more.
+            let has_handoff = |peer: &Peer| {
+                peer.connection().is_some_and(|connection| connection.has_handoff(&self.known))
             };
-            let heirs = self.search(self.roster.others().rev(), now);
-            let passed_on = self.contacts.iter().any(|(rank, contact)| {
-                has_inherited(contact) && (heirs.complete || !self.ledger.is_present(*rank))
+            let watchers = self.search(self.addresses.others().rev(), now);
+            let passed_on = self.peers.iter().any(|(rank, peer)| {
+                has_handoff(peer) && (watchers.complete || !self.known.is_present(*rank))
             });
-            if passed_on || (heirs.complete && heirs.found.is_none()) || now >= deadline {
+            if passed_on || (watchers.complete && watchers.found.is_none()) || now >= deadline {
                 return;
             }
-            self.call(&heirs.ranks, now);
-            self.tell(None, &heirs.ranks);
+            self.call(&watchers.ranks, now);
+            self.tell(None, &watchers.ranks);
             self.sleep(TICK);
         }
     }
@@ -145,25 +146,29 @@ impl Worker {
             die();
         }
         let now = Instant::now();
-        let Self { roster, ledger, .. } = self;
-        self.callers.retain_mut(|link| link.serve(roster, ledger).is_ok());
-        self.contacts.values_mut().for_each(|contact| contact.serve(roster, ledger));
-        self.callers.retain(|link| link.peer().is_some() || now < link.heard() + UNKNOWN_FOR);
+        let Self { addresses, known, .. } = self;
+        self.callers.retain_mut(|connection| connection.serve(addresses, known).is_ok());
+        self.peers.values_mut().for_each(|peer| peer.serve(addresses, known));
+        self.callers.retain(|connection| {
+            connection.peer().is_some() || now < connection.heard() + UNKNOWN_FOR
+        });
         self.accept();
         now
     }
 
     fn accept(&mut self) {
         for _ in 0..ACCEPT_AT_ONCE {
-            let mut link = match self.listener.accept() {
-                Ok(socket) => Link::accepted(socket),
+            let mut connection = match self.listener.accept() {
+                Ok(socket) => Connection::accepted(socket),
                 Err(error) => return self.accepting = error == Errno::AGAIN,
             };
-            if link.serve(&self.roster, &mut self.ledger).is_ok() {
-                self.callers.push(link);
+            if connection.serve(&self.addresses, &mut self.known).is_ok() {
+                self.callers.push(connection);
             }
-            let is_unknown = |link: &Link| link.peer().is_none();
-            if self.callers.iter().filter(|link| is_unknown(link)).count() > UNKNOWN_CALLERS {
+            let is_unknown = |connection: &Connection| connection.peer().is_none();
+            if self.callers.iter().filter(|connection| is_unknown(connection)).count()
+                > UNKNOWN_CALLERS
+            {
                 let oldest = self.callers.iter().position(is_unknown).expect("just counted");
                 self.callers.remove(oldest);
             }
@@ -171,66 +176,66 @@ impl Worker {
     }
 
     fn present(&self, ranks: impl Iterator<Item = Rank>) -> impl Iterator<Item = Rank> {
-        ranks.filter(|rank| self.ledger.is_present(*rank))
+        ranks.filter(|rank| self.known.is_present(*rank))
     }
 
     fn search(&self, order: impl Iterator<Item = Rank>, now: Instant) -> Search {
-        let candidates = self.present(order).map(|rank| (rank, self.roster.node(rank)));
-        let not_called = Standing::Called { reached: false };
+        let candidates = self.present(order).map(|rank| (rank, self.addresses.node(rank)));
+        let not_called = Response::Called { reached: false };
         ring::search(candidates, |rank| {
-            self.contacts.get(&rank).map_or(not_called, |contact| contact.standing(now))
+            self.peers.get(&rank).map_or(not_called, |peer| peer.response(now))
         })
     }
 
     /// Declares those of the watched ranks dead that have proved so, and says if there were any.
     fn judge(&mut self, watched: &[Rank], now: Instant) -> bool {
-        let known = self.ledger.log().len();
+        let known = self.known.log().len();
         for &rank in watched {
-            match self.contacts.get(&rank).and_then(|contact| contact.finding(now)) {
-                Some(Finding::RankDead) => self.ledger.record_death(rank),
+            match self.peers.get(&rank).and_then(|peer| peer.finding(now)) {
+                Some(Finding::RankDead) => self.known.record_death(rank),
                 Some(Finding::HostSilent) => self.give_up_host(rank),
                 None => {}
             }
         }
-        self.ledger.log().len() > known
+        self.known.log().len() > known
     }
 
     fn give_up_host(&mut self, rank: Rank) {
-        let node = self.roster.node(rank);
+        let node = self.addresses.node(rank);
         // This host is there, whatever has become of its address.
-        if node == self.roster.node(self.roster.me()) || !self.ledger.is_present(rank) {
+        if node == self.addresses.node(self.addresses.me()) || !self.known.is_present(rank) {
             return;
         }
         log::line(format_args!(
             "host {} does not answer at {}, so its ranks count as dead (see GASPI_RS_LINK_TIMEOUT)",
-            self.roster.node_name(rank),
-            self.roster.address(rank),
+            self.addresses.node_name(rank),
+            self.addresses.address(rank),
         ));
-        for other in self.roster.others().filter(|other| self.roster.node(*other) == node) {
-            self.ledger.record_death(other);
+        for other in self.addresses.others().filter(|other| self.addresses.node(*other) == node) {
+            self.known.record_death(other);
         }
     }
 
     fn call(&mut self, ranks: &[Rank], now: Instant) {
         for &rank in ranks {
-            let new = || Contact::new(rank, self.listener.patience(), now);
-            self.contacts.entry(rank).or_insert_with(new).dial(&self.roster, now);
+            let new = || Peer::new(rank, self.listener.patience(), now);
+            self.peers.entry(rank).or_insert_with(new).dial(&self.addresses, now);
         }
     }
 
-    fn tell(&mut self, ping: Option<Rank>, heirs: &[Rank]) {
-        for (rank, contact) in &mut self.contacts {
-            if let Some(link) = contact.link_mut() {
-                link.tell(&self.ledger, ping == Some(*rank), heirs.contains(rank));
+    fn tell(&mut self, ping: Option<Rank>, watchers: &[Rank]) {
+        for (rank, peer) in &mut self.peers {
+            if let Some(connection) = peer.connection_mut() {
+                connection.tell(&self.known, ping == Some(*rank), watchers.contains(rank));
             }
         }
-        self.callers.iter_mut().for_each(|link| link.tell(&self.ledger, false, false));
+        self.callers.iter_mut().for_each(|connection| connection.tell(&self.known, false, false));
     }
 
     fn sleep(&self, longest: Duration) {
-        let links = self.contacts.values().filter_map(Contact::link).chain(&self.callers);
-        let mut files: Vec<_> = links.map(Link::interest).collect();
-        files.push(PollFd::new(&self.orders, PollFlags::IN));
+        let connections = self.peers.values().filter_map(Peer::connection).chain(&self.callers);
+        let mut files: Vec<_> = connections.map(Connection::interest).collect();
+        files.push(PollFd::new(&self.stop_event, PollFlags::IN));
         files.extend(self.kill_port.iter().map(|port| PollFd::new(port, PollFlags::IN)));
         files.extend(self.accepting.then(|| PollFd::new(&self.listener, PollFlags::IN)));
         if poll(&mut files, Some(&longest.try_into().expect("under a second"))).is_err() {

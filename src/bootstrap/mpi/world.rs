@@ -7,8 +7,8 @@ use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 
 use super::abi::Handles;
+use crate::bootstrap::backend::PolledBackend;
 use crate::bootstrap::environment;
-use crate::bootstrap::source::PolledSource;
 use crate::error::{ensure, error};
 use crate::os::dynlib::Library;
 use crate::{Rank, Result};
@@ -56,7 +56,7 @@ enum Step {
     Unused,
     Copying,
     Lengths,
-    Cards,
+    Records,
     Idle,
 }
 
@@ -64,11 +64,11 @@ enum Step {
 #[derive(Default)]
 struct Buffers<H> {
     communicator: H,
-    card: Vec<u8>,
+    record: Vec<u8>,
     length: c_int,
     lengths: Vec<c_int>,
     starts: Vec<c_int>,
-    cards: Vec<u8>,
+    records: Vec<u8>,
 }
 
 pub struct World<H> {
@@ -79,8 +79,8 @@ pub struct World<H> {
     size: Rank,
     step: Step,
     request: H,
-    /// The card of an allgather that has yet to begin.
-    next_card: Option<Vec<u8>>,
+    /// The record of an allgather that has yet to begin.
+    next_record: Option<Vec<u8>>,
     /// They never move, and are leaked if a request is left unfinished.
     buffers: ManuallyDrop<Box<Buffers<H>>>,
 }
@@ -102,7 +102,7 @@ impl<H: Copy + Default> World<H> {
         let (rank, size) = environment::checked_place("MPI", rank.into(), size.into())?;
         let (step, request, buffers) = (Step::Unused, H::default(), ManuallyDrop::default());
         let mut world =
-            Self { mpi, functions, handles, rank, size, step, request, next_card: None, buffers };
+            Self { mpi, functions, handles, rank, size, step, request, next_record: None, buffers };
         // MPI wants collectives in one order on all ranks, so this belongs in the first call of init.
         if size > 1 {
             world.copy_communicator()?;
@@ -118,10 +118,10 @@ impl<H: Copy + Default> World<H> {
         check("MPI_Comm_idup", code)
     }
 
-    fn gather_lengths(&mut self, card: Vec<u8>) -> Result<()> {
+    fn gather_lengths(&mut self, record: Vec<u8>) -> Result<()> {
         self.step = Step::Lengths;
         let (buffers, byte) = (&mut **self.buffers, self.handles.byte);
-        (buffers.length, buffers.card) = (card.len() as c_int, card);
+        (buffers.length, buffers.record) = (record.len() as c_int, record);
         buffers.lengths = vec![0; self.size.into()];
         let (own, all) = ((&raw const buffers.length).cast(), buffers.lengths.as_mut_ptr().cast());
         let (width, ranks) = (size_of::<c_int>() as c_int, buffers.communicator);
@@ -131,7 +131,7 @@ impl<H: Copy + Default> World<H> {
         })
     }
 
-    fn gather_cards(&mut self) -> Result<()> {
+    fn gather_records(&mut self) -> Result<()> {
         let (buffers, byte) = (&mut **self.buffers, self.handles.byte);
         let mut total: c_int = 0;
         let start = |length: &c_int| {
@@ -141,15 +141,15 @@ impl<H: Copy + Default> World<H> {
         let starts: Option<_> = buffers.lengths.iter().map(start).collect();
         buffers.starts =
             starts.ok_or_else(|| error!(Environment, "start-up data is over 2 GiB"))?;
-        buffers.cards = vec![0; total as usize];
-        self.step = Step::Cards;
-        // SAFETY: the starts and lengths tile `cards`, and the buffers outlast the request.
+        buffers.records = vec![0; total as usize];
+        self.step = Step::Records;
+        // SAFETY: the starts and lengths tile `records`, and the buffers outlast the request.
         check("MPI_Iallgatherv", unsafe {
             (self.functions.gather_uneven)(
-                buffers.card.as_ptr().cast(),
+                buffers.record.as_ptr().cast(),
                 buffers.length,
                 byte,
-                buffers.cards.as_mut_ptr().cast(),
+                buffers.records.as_mut_ptr().cast(),
                 buffers.lengths.as_ptr(),
                 buffers.starts.as_ptr(),
                 byte,
@@ -159,12 +159,12 @@ impl<H: Copy + Default> World<H> {
         })
     }
 
-    fn take_cards(&mut self) -> Vec<Vec<u8>> {
+    fn take_records(&mut self) -> Vec<Vec<u8>> {
         self.step = Step::Idle;
-        let Buffers { starts, lengths, cards, .. } = &**self.buffers;
-        let card =
-            |(start, length): (&c_int, &c_int)| &cards[*start as usize..][..*length as usize];
-        starts.iter().zip(lengths).map(card).map(Vec::from).collect()
+        let Buffers { starts, lengths, records, .. } = &**self.buffers;
+        let record =
+            |(start, length): (&c_int, &c_int)| &records[*start as usize..][..*length as usize];
+        starts.iter().zip(lengths).map(record).map(Vec::from).collect()
     }
 
     fn request_is_done(&mut self) -> Result<bool> {
@@ -189,7 +189,7 @@ impl<H: Copy + Default> World<H> {
     }
 }
 
-impl<H: Copy + Default + Send> PolledSource for World<H> {
+impl<H: Copy + Default + Send> PolledBackend for World<H> {
     fn rank(&self) -> Rank {
         self.rank
     }
@@ -198,9 +198,9 @@ impl<H: Copy + Default + Send> PolledSource for World<H> {
         self.size
     }
 
-    fn begin_allgather(&mut self, card: &[u8]) -> Result<()> {
+    fn begin_allgather(&mut self, record: &[u8]) -> Result<()> {
         assert!(matches!(self.step, Step::Copying | Step::Idle), "an allgather is under way");
-        self.next_card = Some(card.to_vec());
+        self.next_record = Some(record.to_vec());
         Ok(())
     }
 
@@ -210,14 +210,14 @@ impl<H: Copy + Default + Send> PolledSource for World<H> {
             let step = self.step;
             match step {
                 Step::Unused => return Ok(None),
-                Step::Idle => match self.next_card.take() {
-                    Some(card) => self.gather_lengths(card)?,
+                Step::Idle => match self.next_record.take() {
+                    Some(record) => self.gather_lengths(record)?,
                     None => return self.make_progress().map(|()| None),
                 },
                 _ if !self.request_is_done()? => return Ok(None),
                 Step::Copying => self.step = Step::Idle,
-                Step::Lengths => self.gather_cards()?,
-                Step::Cards => return Ok(Some(self.take_cards())),
+                Step::Lengths => self.gather_records()?,
+                Step::Records => return Ok(Some(self.take_records())),
             }
         }
     }

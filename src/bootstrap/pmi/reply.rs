@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use crate::bootstrap::protocol::CARD_BYTES_MAX;
+use crate::bootstrap::protocol::RECORD_BYTES_MAX;
 use crate::wire::Wire;
 
 /// With the line break.
@@ -40,19 +40,19 @@ impl Reply {
     }
 }
 
-/// Fetches pieces, by their index, until they make up the length that the card begins with.
-pub fn join_card(mut fetch: impl FnMut(usize) -> io::Result<Reply>) -> io::Result<Vec<u8>> {
+/// Fetches pieces, by their index, until they make up the length that the record begins with.
+pub fn join_record(mut fetch: impl FnMut(usize) -> io::Result<Reply>) -> io::Result<Vec<u8>> {
     let (mut bytes, mut index) = (Vec::new(), 0);
     loop {
         let reply = fetch(index)?;
         let piece = reply.field("value").and_then(from_hexadecimal);
         bytes.extend(piece.ok_or_else(|| reply.unexpected())?);
-        let mut card = &bytes[..];
-        match u32::take(&mut card).map(|length| length as usize) {
-            Some(length) if length > CARD_BYTES_MAX || length < card.len() => {
+        let mut record = &bytes[..];
+        match u32::take(&mut record).map(|length| length as usize) {
+            Some(length) if length > RECORD_BYTES_MAX || length < record.len() => {
                 return Err(reply.unexpected());
             }
-            Some(length) if length == card.len() => return Ok(card.to_vec()),
+            Some(length) if length == record.len() => return Ok(record.to_vec()),
             _ => index += 1,
         }
     }
@@ -68,9 +68,9 @@ fn from_hexadecimal(digits: &str) -> Option<Vec<u8>> {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
     let mut rest = bytes;
-    if let Ok(card) = join_card(|_| Reply::read(&mut rest, "get_result")) {
+    if let Ok(record) = join_record(|_| Reply::read(&mut rest, "get_result")) {
         let read = &bytes[..bytes.len() - rest.len()];
-        assert!(2 * card.len() < read.len() && read.ends_with(b"\n"));
+        assert!(2 * record.len() < read.len() && read.ends_with(b"\n"));
     }
 }
 
@@ -85,39 +85,39 @@ mod tests {
         format!("cmd=get_result rc=0 msg=success value={value}\n")
     }
 
-    fn card_in(text: &str) -> Result<Vec<u8>, String> {
+    fn record_in(text: &str) -> Result<Vec<u8>, String> {
         let mut input = text.as_bytes();
-        join_card(|_| Reply::read(&mut input, "get_result")).map_err(|error| error.to_string())
+        join_record(|_| Reply::read(&mut input, "get_result")).map_err(|error| error.to_string())
     }
 
     #[test]
-    fn a_card_that_cannot_end_well_is_refused_at_once() {
-        let too_long = (CARD_BYTES_MAX as u32 + 1).to_le_bytes();
+    fn a_record_that_cannot_end_well_is_refused_at_once() {
+        let too_long = (RECORD_BYTES_MAX as u32 + 1).to_le_bytes();
         let signed = "cmd=get_result value=+0000000\n".to_owned();
         for text in [line(&too_long), line(&[1, 0, 0, 0, 7, 7]), line(&[]), signed] {
-            assert!(card_in(&text).unwrap_err().starts_with("the launcher answered"), "{text}");
+            assert!(record_in(&text).unwrap_err().starts_with("the launcher answered"), "{text}");
         }
     }
 
     #[test]
     fn a_part_of_a_line_is_not_a_reply() {
         let whole = line(&[0; 4]);
-        assert_eq!(card_in(whole.trim_end()).unwrap_err(), "the launcher closed the connection");
+        assert_eq!(record_in(whole.trim_end()).unwrap_err(), "the launcher closed the connection");
         let padded = |width| format!("{:width$}\n", whole.trim_end());
-        assert_eq!(card_in(&padded(4095)), Ok(vec![]));
-        assert!(card_in(&padded(4096)).unwrap_err().ends_with("over 4096 bytes"));
+        assert_eq!(record_in(&padded(4095)), Ok(vec![]));
+        assert!(record_in(&padded(4096)).unwrap_err().ends_with("over 4096 bytes"));
     }
 
     proptest! {
         #[test]
-        fn cards_survive_any_cut(card: Vec<u8>, piece in 1..50usize) {
-            let text: String = card.to_bytes().chunks(piece).map(line).collect();
-            prop_assert_eq!(card_in(&text), Ok(card));
+        fn records_survive_any_cut(record: Vec<u8>, piece in 1..50usize) {
+            let text: String = record.to_bytes().chunks(piece).map(line).collect();
+            prop_assert_eq!(record_in(&text), Ok(record));
         }
 
         #[test]
-        fn damaged_lines_are_harmless(card: Vec<u8>, place: prop::sample::Index, byte: u8) {
-            let mut bytes = card.to_bytes().chunks(9).map(line).collect::<String>().into_bytes();
+        fn damaged_lines_are_harmless(record: Vec<u8>, place: prop::sample::Index, byte: u8) {
+            let mut bytes = record.to_bytes().chunks(9).map(line).collect::<String>().into_bytes();
             *place.get_mut(&mut bytes) = byte;
             fuzz(&bytes);
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::connection::Connection;
 use super::uplink::Uplink;
 use crate::Rank;
-use crate::bootstrap::protocol::{CARD_BYTES_MAX, FromRank, HELLO_BYTES_MAX};
+use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, RECORD_BYTES_MAX};
 use crate::diagnostics::wait_table;
 use crate::tools::messages::{Ending, Report, View, Wait};
 use crate::tools::processes::Process;
@@ -96,9 +96,9 @@ impl Member {
     /// Handles all that the rank has sent, and sends what it can take.
     pub fn serve(&mut self, uplink: &mut Uplink) {
         while let Some(connection) = &mut self.connection {
-            match connection.receive(CARD_BYTES_MAX + HELLO_BYTES_MAX) {
+            match connection.receive(RECORD_BYTES_MAX + HELLO_BYTES_MAX) {
                 Ok(None) => return connection.flush(),
-                Ok(Some(FromRank::Card { card })) if !self.awaits_answer => {
+                Ok(Some(FromRank::Record { record: card })) if !self.awaits_answer => {
                     self.awaits_answer = true;
                     uplink.send(&Report::Card { rank: self.rank, card });
                 }

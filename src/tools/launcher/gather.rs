@@ -63,7 +63,7 @@ impl Gather {
         round.missing -= usize::from(round.cards[rank].replace(card).is_none());
         if round.missing == 0 {
             let cards = self.rounds.remove(&attempt)?.cards.into_iter().flatten().collect();
-            return Some((attempt, ToRank::Cards { cards }));
+            return Some((attempt, ToRank::Records { records: cards }));
         }
         is_new.then(|| (0..size).find_map(|other| self.fail_without(other, attempt)))?
     }
@@ -124,7 +124,7 @@ mod tests {
         assert_eq!(gather.gone(1, None), []);
         gather.joined(0, 1);
         let cards = vec![card(0), card(1)];
-        assert_eq!(gather.card(0, card(0)), Some((1, ToRank::Cards { cards })));
+        assert_eq!(gather.card(0, card(0)), Some((1, ToRank::Records { records: cards })));
         let expected = failure(1, "rank 1 went away during gaspi_proc_init");
         assert_eq!(gather.card(0, card(0)), Some(expected));
     }
@@ -152,6 +152,6 @@ mod tests {
         assert_eq!(gather.gone(1, None), []);
         assert_eq!(gather.awaited_by(0).unwrap().collect::<Vec<_>>(), [1]);
         gather.joined(1, 2);
-        assert!(matches!(gather.card(1, card(1)), Some((2, ToRank::Cards { .. }))));
+        assert!(matches!(gather.card(1, card(1)), Some((2, ToRank::Records { .. }))));
     }
 }

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
-use super::link::Link;
+use super::connection::Connection;
 use crate::os::unix_socket::Peer;
 use crate::os::unshared::Unshared;
 
@@ -48,15 +48,15 @@ impl Endpoint {
         Ok(socket)
     }
 
-    /// Starts to connect. A later failure shows when the link is read.
-    pub fn dial(&self) -> io::Result<Link> {
+    /// Starts to connect. A later failure shows when the connection is read.
+    pub fn dial(&self) -> io::Result<Connection> {
         let socket = self.socket()?;
         let connecting = match self {
             Self::Local(name) => net::connect(&socket, &abstract_address(name)?),
             Self::Tcp(address) => net::connect(&socket, address),
         };
         match connecting {
-            Ok(()) | Err(Errno::INPROGRESS) => link(socket),
+            Ok(()) | Err(Errno::INPROGRESS) => connection(socket),
             Err(error) => Err(error.into()),
         }
     }
@@ -82,15 +82,15 @@ impl fmt::Display for Endpoint {
 }
 
 /// The next connection that waits, if any. Only a lack of resources is an error.
-pub fn accept(listener: &Unshared) -> io::Result<Option<Link>> {
+pub fn accept(listener: &Unshared) -> io::Result<Option<Connection>> {
     match Unshared::new(|| net::accept_with(listener, FLAGS)) {
-        Ok(socket) => Ok(link(socket).ok()),
+        Ok(socket) => Ok(connection(socket).ok()),
         Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(error.into()),
         Err(_) => Ok(None),
     }
 }
 
-fn link(socket: Unshared) -> io::Result<Link> {
+fn connection(socket: Unshared) -> io::Result<Connection> {
     if net::getsockname(&socket)?.address_family() != AddressFamily::UNIX {
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
@@ -100,7 +100,7 @@ fn link(socket: Unshared) -> io::Result<Link> {
     } else if !Peer::of(&socket)?.is_this_user() {
         return Err(io::Error::other("it belongs to another user"));
     }
-    Ok(Link::new(socket))
+    Ok(Connection::new(socket))
 }
 
 fn stream_socket(family: AddressFamily) -> io::Result<Unshared> {

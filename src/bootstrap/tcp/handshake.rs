@@ -1,28 +1,28 @@
 //! How two processes find out that they are ranks of one job.
 //!
 //! The end that accepted speaks first, so a rank that dials some other service tells it nothing.
-//! Each end then proves that it knows the job's key, with a MAC over both greetings.
+//! Each end then proves that it knows the job's key, with a MAC over both hellos.
 
 use std::io;
 
 use siphasher::sip128::SipHasher24;
 
-use super::link::Link;
+use super::connection::Connection;
 use crate::Rank;
 use crate::wire::{Wire, wire_enum, wire_struct};
 
-/// Far more than a greeting or a refusal needs, and all that a stranger can make us hold.
+/// Far more than a hello or a refusal needs, and all that a stranger can make us hold.
 const MESSAGE_MAX: usize = 8 << 10;
 const PROTOCOL: u64 = u64::from_le_bytes(*b"GASPIst1");
 
 wire_struct! {
     #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct Greeting {
+    pub struct Hello {
         protocol: u64,
         pub job: String,
         pub size: Rank,
         pub rank: Rank,
-        pub is_hub: bool,
+        pub is_root: bool,
         /// A digest of the machine file, if this rank has one.
         pub layout: Option<u128>,
         /// Random, and the same on all connections of one rank's start-up.
@@ -30,15 +30,15 @@ wire_struct! {
     }
 }
 
-impl Greeting {
+impl Hello {
     pub fn new(plan: &super::Plan, nonce: u128) -> Self {
-        let super::Plan { size, rank, is_hub, layout, .. } = *plan;
-        Self { protocol: PROTOCOL, job: plan.job.clone(), size, rank, is_hub, layout, nonce }
+        let super::Plan { size, rank, is_root, layout, .. } = *plan;
+        Self { protocol: PROTOCOL, job: plan.job.clone(), size, rank, is_root, layout, nonce }
     }
 }
 
 wire_enum! {
-    /// What the hub says to a rank that has proved itself.
+    /// What the root says to a rank that has proved itself.
     pub enum Verdict {
         0 => Welcome,
         1 => Refused { reason: String },
@@ -47,26 +47,26 @@ wire_enum! {
 
 pub enum Progress {
     Waiting,
-    /// The hub has recognised this rank, and owes it a verdict.
-    Recognised(Greeting),
+    /// The root has recognised this rank, and owes it a verdict.
+    Recognised(Hello),
     Judged(Verdict),
 }
 
 pub struct Handshake {
-    pub link: Link,
+    pub connection: Connection,
     dialled: bool,
-    peer: Option<Greeting>,
+    peer: Option<Hello>,
     proved: bool,
 }
 
 impl Handshake {
-    pub fn dialled(link: Link) -> Self {
-        Self { link, dialled: true, peer: None, proved: false }
+    pub fn dialled(connection: Connection) -> Self {
+        Self { connection, dialled: true, peer: None, proved: false }
     }
 
-    pub fn accepted(link: Link, me: &Greeting) -> io::Result<Self> {
-        link.send(me)?;
-        Ok(Self { link, dialled: false, peer: None, proved: false })
+    pub fn accepted(connection: Connection, me: &Hello) -> io::Result<Self> {
+        connection.send(me)?;
+        Ok(Self { connection, dialled: false, peer: None, proved: false })
     }
 
     /// Whether the other end may already count on this connection.
@@ -75,34 +75,29 @@ impl Handshake {
     }
 
     /// Handles what has arrived. With `same_layout`, a peer with another machine file is refused.
-    pub fn advance(
-        &mut self,
-        me: &Greeting,
-        key: &[u8],
-        same_layout: bool,
-    ) -> io::Result<Progress> {
+    pub fn advance(&mut self, me: &Hello, key: &[u8], same_layout: bool) -> io::Result<Progress> {
         if self.peer.is_none() {
-            let Some(peer) = self.link.try_receive(MESSAGE_MAX)? else {
+            let Some(peer) = self.connection.try_receive(MESSAGE_MAX)? else {
                 return Ok(Progress::Waiting);
             };
             if let Some(mismatch) = mismatch(me, &peer, same_layout) {
                 return Err(io::Error::new(io::ErrorKind::PermissionDenied, mismatch));
             }
             if self.dialled {
-                self.link.send(me)?;
-                self.link.send(&proof(key, me, &peer))?;
+                self.connection.send(me)?;
+                self.connection.send(&proof(key, me, &peer))?;
             }
             self.peer = Some(peer);
         }
         let peer = self.peer.as_ref().expect("set above");
         if !self.proved {
-            let Some(theirs) = self.link.try_receive::<u128>(MESSAGE_MAX)? else {
+            let Some(theirs) = self.connection.try_receive::<u128>(MESSAGE_MAX)? else {
                 return Ok(Progress::Waiting);
             };
             let genuine = theirs == proof(key, peer, me);
             if !self.dialled {
                 // A wrong proof gets a wrong one back, so that both ends can name the cause.
-                self.link.send(&if genuine { proof(key, me, peer) } else { 0 })?;
+                self.connection.send(&if genuine { proof(key, me, peer) } else { 0 })?;
             }
             if !genuine {
                 let mismatch = format!("rank {} has another GASPI_RS_SECRET", peer.rank);
@@ -110,18 +105,18 @@ impl Handshake {
             }
             self.proved = true;
         }
-        if me.is_hub {
+        if me.is_root {
             return Ok(Progress::Recognised(peer.clone()));
         }
-        Ok(self.link.try_receive(MESSAGE_MAX)?.map_or(Progress::Waiting, Progress::Judged))
+        Ok(self.connection.try_receive(MESSAGE_MAX)?.map_or(Progress::Waiting, Progress::Judged))
     }
 }
 
-fn mismatch(me: &Greeting, peer: &Greeting, same_layout: bool) -> Option<String> {
+fn mismatch(me: &Hello, peer: &Hello, same_layout: bool) -> Option<String> {
     let layouts_differ = me.layout.zip(peer.layout).is_some_and(|(mine, theirs)| mine != theirs);
     if peer.protocol != PROTOCOL {
         Some("it runs another version of gaspi-rs".into())
-    } else if peer.job != me.job || peer.is_hub == me.is_hub || (same_layout && layouts_differ) {
+    } else if peer.job != me.job || peer.is_root == me.is_root || (same_layout && layouts_differ) {
         Some("it belongs to another job".into())
     } else if peer.size != me.size || peer.rank >= me.size {
         Some(format!("it is rank {} of {}, in a job of {}", peer.rank, peer.size, me.size))
@@ -130,8 +125,8 @@ fn mismatch(me: &Greeting, peer: &Greeting, same_layout: bool) -> Option<String>
     }
 }
 
-/// The two greetings differ in `is_hub`, so a proof cannot be sent back as the answer.
-fn proof(key: &[u8], speaker: &Greeting, listener: &Greeting) -> u128 {
+/// The two hellos differ in `is_root`, so a proof cannot be sent back as the answer.
+fn proof(key: &[u8], speaker: &Hello, listener: &Hello) -> u128 {
     digest(key, &[speaker.to_bytes(), listener.to_bytes()].concat())
 }
 
@@ -148,27 +143,27 @@ mod tests {
 
     use super::*;
     use crate::bootstrap::frame;
-    use crate::bootstrap::star::{Plan, send_all};
+    use crate::bootstrap::tcp::{Plan, send_all};
     use crate::os::unshared::Unshared;
 
-    fn greeting(rank: Rank, size: Rank) -> Greeting {
-        Greeting::new(&Plan::new("job".into(), rank, size, rank == 0).unwrap(), rank.into())
+    fn hello(rank: Rank, size: Rank) -> Hello {
+        Hello::new(&Plan::new("job".into(), rank, size, rank == 0).unwrap(), rank.into())
     }
 
-    fn links() -> [Link; 2] {
+    fn connections() -> [Connection; 2] {
         <[_; 2]>::from(UnixStream::pair().unwrap()).map(|end| {
             end.set_nonblocking(true).unwrap();
-            Link::new(Unshared::new(|| io::Result::Ok(end.into())).unwrap())
+            Connection::new(Unshared::new(|| io::Result::Ok(end.into())).unwrap())
         })
     }
 
     /// What rank 0 of 2 makes of a caller.
-    fn outcome(caller: &Greeting, key: &[u8]) -> Result<Greeting, String> {
-        let ([near, far], hub) = (links(), greeting(0, 2));
-        let mut accepted = Handshake::accepted(near, &hub).unwrap();
+    fn outcome(caller: &Hello, key: &[u8]) -> Result<Hello, String> {
+        let ([near, far], root) = (connections(), hello(0, 2));
+        let mut accepted = Handshake::accepted(near, &root).unwrap();
         let mut dialled = Handshake::dialled(far);
         dialled.advance(caller, key, false).map_err(|error| error.to_string())?;
-        match accepted.advance(&hub, b"key", false).map_err(|error| error.to_string())? {
+        match accepted.advance(&root, b"key", false).map_err(|error| error.to_string())? {
             Progress::Recognised(peer) => Ok(peer),
             _ => panic!("the handshake did not end"),
         }
@@ -176,24 +171,24 @@ mod tests {
 
     #[test]
     fn only_a_rank_of_the_job_is_recognised() {
-        let rank = greeting(1, 2);
+        let rank = hello(1, 2);
         assert_eq!(outcome(&rank, b"key").as_ref(), Ok(&rank));
         let refusal = |caller, key| outcome(&caller, key).unwrap_err();
         assert_eq!(refusal(rank.clone(), b"other"), "rank 1 has another GASPI_RS_SECRET");
-        assert_eq!(refusal(greeting(1, 3), b"key"), "it is rank 0 of 2, in a job of 3");
-        assert_eq!(refusal(greeting(2, 2), b"key"), "it is rank 2 of 2, in a job of 2");
-        assert_eq!(refusal(greeting(0, 2), b"key"), "it belongs to another job");
+        assert_eq!(refusal(hello(1, 3), b"key"), "it is rank 0 of 2, in a job of 3");
+        assert_eq!(refusal(hello(2, 2), b"key"), "it is rank 2 of 2, in a job of 2");
+        assert_eq!(refusal(hello(0, 2), b"key"), "it belongs to another job");
     }
 
     proptest! {
         #[test]
         fn a_damaged_handshake_is_never_recognised(place: prop::sample::Index, flip in 1..=u8::MAX) {
-            let ([near, far], hub, rank) = (links(), greeting(0, 2), greeting(1, 2));
-            let proof = proof(b"key", &rank, &hub);
+            let ([near, far], root, rank) = (connections(), hello(0, 2), hello(1, 2));
+            let proof = proof(b"key", &rank, &root);
             let mut bytes = [frame::encode(&rank), frame::encode(&proof)].concat();
             *place.get_mut(&mut bytes) ^= flip;
             send_all(&far, &bytes).unwrap();
-            let progress = Handshake::accepted(near, &hub).unwrap().advance(&hub, b"key", false);
+            let progress = Handshake::accepted(near, &root).unwrap().advance(&root, b"key", false);
             prop_assert!(matches!(progress, Err(_) | Ok(Progress::Waiting)));
         }
     }

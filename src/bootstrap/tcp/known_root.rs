@@ -1,4 +1,4 @@
-//! Finding a hub whose host all ranks know.
+//! Finding a root whose host all ranks know.
 //!
 //! The ranks of that host come to a local socket, and the others to a TCP port that all can work out.
 
@@ -8,14 +8,14 @@ use super::{Endpoint, Plan, Target, digest};
 
 /// Below the ports that Linux hands out by itself.
 const PORTS: std::ops::Range<u16> = 20000..30000;
-/// The hub takes the first that is free, and the others try them all.
+/// The root takes the first that is free, and the others try them all.
 const PORT_CHOICES: u8 = 4;
 
 impl Plan {
-    /// For the hub and the other ranks of its `host`.
-    pub fn meet_here(&mut self, host: &str, spans_hosts: bool) {
+    /// For the root and the other ranks of its `host`.
+    pub fn find_root_here(&mut self, host: &str, spans_hosts: bool) {
         let local = self.local_endpoint(host.as_bytes());
-        if !self.is_hub {
+        if !self.is_root {
             return self.targets.push(Target::new("this host", vec![local], None));
         }
         self.listen.push(vec![local]);
@@ -25,7 +25,7 @@ impl Plan {
     }
 
     /// For the ranks of other hosts.
-    pub fn meet_at(&mut self, host: &str, addresses: &[IpAddr]) {
+    pub fn find_root_at(&mut self, host: &str, addresses: &[IpAddr]) {
         // A firewall may swallow calls, so no port waits for another.
         for port in self.ports() {
             let endpoints = addresses.iter().map(|ip| Endpoint::Tcp((*ip, port).into()));

@@ -31,12 +31,12 @@ fn wait_for(socket: impl AsFd, event: PollFlags) -> io::Result<()> {
     }
 }
 
-pub struct Link {
+pub struct Connection {
     socket: Unshared,
     decoder: Decoder,
 }
 
-impl Link {
+impl Connection {
     pub fn new(socket: Unshared) -> Self {
         Self { socket, decoder: Decoder::default() }
     }
@@ -77,7 +77,7 @@ impl Link {
     }
 }
 
-impl AsFd for Link {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

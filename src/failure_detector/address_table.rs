@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
-use super::kill::Warrant;
+use super::kill::KillToken;
 use crate::bootstrap::Placement;
 use crate::error::error;
 use crate::wire::{Wire, wire_struct};
@@ -27,7 +27,7 @@ impl Wire for SocketAddr {
 
 wire_struct! {
     /// Where a rank listens.
-    pub struct Card {
+    pub struct Ports {
         pub address: SocketAddr,
         /// On the same host.
         pub kill_port: Option<u16>,
@@ -35,7 +35,7 @@ wire_struct! {
 }
 
 /// What the order to kill `victim` must say.
-pub fn warrant(placement: &Placement, victim: Rank) -> Warrant {
+pub fn kill_token(placement: &Placement, victim: Rank) -> KillToken {
     sign(placement, b"kill", &[&victim.to_le_bytes()]).to_le_bytes()
 }
 
@@ -55,20 +55,20 @@ pub enum Role {
 }
 
 /// The job, as one rank knows it.
-pub struct Roster {
+pub struct AddressTable {
     placement: Placement,
-    cards: Vec<Card>,
+    records: Vec<Ports>,
 }
 
-impl Roster {
-    /// `cards` holds each rank's encoded [`Card`].
-    pub fn new(placement: Placement, cards: &[Vec<u8>]) -> Result<Self> {
-        let card = |rank| {
-            let card = cards.get(rank).and_then(|card: &Vec<u8>| Card::from_bytes(card));
-            card.ok_or_else(|| error!(Control, "rank {rank} did not say where it listens"))
+impl AddressTable {
+    /// `records` holds each rank's encoded [`Ports`].
+    pub fn new(placement: Placement, records: &[Vec<u8>]) -> Result<Self> {
+        let record = |rank| {
+            let record = records.get(rank).and_then(|record: &Vec<u8>| Ports::from_bytes(record));
+            record.ok_or_else(|| error!(Control, "rank {rank} did not say where it listens"))
         };
-        let cards = (0..placement.node_of.len()).map(card).collect::<Result<_>>()?;
-        Ok(Self { placement, cards })
+        let records = (0..placement.node_of.len()).map(record).collect::<Result<_>>()?;
+        Ok(Self { placement, records })
     }
 
     pub fn me(&self) -> Rank {
@@ -76,17 +76,17 @@ impl Roster {
     }
 
     pub fn size(&self) -> usize {
-        self.cards.len()
+        self.records.len()
     }
 
     pub fn address(&self, rank: Rank) -> SocketAddr {
-        self.cards[usize::from(rank)].address
+        self.records[usize::from(rank)].address
     }
 
     /// What to send, and where to, if the rank has a port for that.
-    pub fn kill_order(&self, rank: Rank) -> Option<(Warrant, SocketAddr)> {
-        let Card { address, kill_port } = self.cards[usize::from(rank)];
-        Some((warrant(&self.placement, rank), SocketAddr::new(address.ip(), kill_port?)))
+    pub fn kill_order(&self, rank: Rank) -> Option<(KillToken, SocketAddr)> {
+        let Ports { address, kill_port } = self.records[usize::from(rank)];
+        Some((kill_token(&self.placement, rank), SocketAddr::new(address.ip(), kill_port?)))
     }
 
     pub fn node(&self, rank: Rank) -> u16 {
@@ -107,7 +107,7 @@ impl Roster {
     /// messages when it continues. A stranger who takes over a closed port can only collect proofs
     /// for the rank that has gone.
     pub fn proof(&self, role: Role, from: Rank, to: Rank) -> u128 {
-        sign(&self.placement, b"mesh", &[&[role as u8], &from.to_le_bytes(), &to.to_le_bytes()])
+        sign(&self.placement, b"ring", &[&[role as u8], &from.to_le_bytes(), &to.to_le_bytes()])
     }
 
     /// Whether `proof` shows that the other end is `rank`.

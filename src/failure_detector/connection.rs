@@ -9,9 +9,9 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
-use super::ledger::Ledger;
+use super::address_table::{AddressTable, Role};
+use super::departures::Departures;
 use super::message::{BATCH, Departure, Message};
-use super::roster::{Role, Roster};
 use crate::Rank;
 use crate::os::unshared::Unshared;
 use crate::peer_state::PeerState;
@@ -26,7 +26,7 @@ pub enum End {
     Failed(Errno),
 }
 
-pub struct Link {
+pub struct Connection {
     socket: Unshared,
     /// The rank that we called. `None` if the other end called.
     called: Option<Rank>,
@@ -37,23 +37,23 @@ pub struct Link {
     output: Vec<u8>,
     /// An error of `send`, which the kernel does not report again.
     failure: Option<Errno>,
-    /// When the link was made, or last got an acknowledgement.
+    /// When the connection was made, or last got an acknowledgement.
     heard: Instant,
-    question: Option<Question>,
+    unacked: Option<Unacked>,
     /// How much of the log the other end was sent.
     told: usize,
-    /// How much of the log it has acknowledged as a bequest.
-    inherited: usize,
+    /// How much of the log it has acknowledged as a handoff.
+    handed_off: usize,
 }
 
 /// News that is not acknowledged yet.
-struct Question {
+struct Unacked {
     asked: Instant,
     /// How much of the log it bequeaths.
-    bequest: Option<usize>,
+    handoff: Option<usize>,
 }
 
-impl Link {
+impl Connection {
     pub fn accepted(socket: Unshared) -> Self {
         Self {
             socket,
@@ -64,16 +64,17 @@ impl Link {
             output: Vec::new(),
             failure: None,
             heard: Instant::now(),
-            question: None,
+            unacked: None,
             told: 0,
-            inherited: 0,
+            handed_off: 0,
         }
     }
 
-    pub fn dialled(socket: Unshared, rank: Rank, roster: &Roster) -> Self {
-        let mut link = Self { called: Some(rank), connected: false, ..Self::accepted(socket) };
-        link.greet(Role::Caller, rank, roster);
-        link
+    pub fn dialled(socket: Unshared, rank: Rank, addresses: &AddressTable) -> Self {
+        let mut connection =
+            Self { called: Some(rank), connected: false, ..Self::accepted(socket) };
+        connection.greet(Role::Caller, rank, addresses);
+        connection
     }
 
     pub fn peer(&self) -> Option<Rank> {
@@ -91,11 +92,11 @@ impl Link {
 
     /// Since when an acknowledgement is due.
     pub fn asked(&self) -> Option<Instant> {
-        self.question.as_ref().map(|question| question.asked)
+        self.unacked.as_ref().map(|unacked| unacked.asked)
     }
 
-    pub fn has_inherited(&self, ledger: &Ledger) -> bool {
-        self.inherited >= ledger.estate()
+    pub fn has_handoff(&self, known: &Departures) -> bool {
+        self.handed_off >= known.to_hand_off()
     }
 
     pub fn interest(&self) -> PollFd<'_> {
@@ -104,8 +105,8 @@ impl Link {
     }
 
     /// Handles everything that has arrived, and answers it.
-    pub fn serve(&mut self, roster: &Roster, ledger: &mut Ledger) -> Result<(), End> {
-        let outcome = self.receive(roster, ledger);
+    pub fn serve(&mut self, addresses: &AddressTable, known: &mut Departures) -> Result<(), End> {
+        let outcome = self.receive(addresses, known);
         if outcome == Err(End::Rejected) {
             Message::Rejected.put_frame(&mut self.output);
         }
@@ -114,25 +115,25 @@ impl Link {
     }
 
     /// Sends what the other end does not know yet, or with `ping` in any case.
-    pub fn tell(&mut self, ledger: &Ledger, ping: bool, heir: bool) {
-        let bequest = heir && !self.has_inherited(ledger);
-        let due = ping || bequest || self.told < ledger.log().len();
-        if due && self.question.is_none() && self.may_speak() {
-            self.queue_news(ledger, bequest);
-            let bequest = bequest.then_some(self.told);
-            self.question = Some(Question { asked: Instant::now(), bequest });
+    pub fn tell(&mut self, known: &Departures, ping: bool, watcher: bool) {
+        let handoff = watcher && !self.has_handoff(known);
+        let due = ping || handoff || self.told < known.log().len();
+        if due && self.unacked.is_none() && self.may_speak() {
+            self.queue_news(known, handoff);
+            let handoff = handoff.then_some(self.told);
+            self.unacked = Some(Unacked { asked: Instant::now(), handoff });
             self.flush();
         }
     }
 
     /// Sends the rest of the log without waiting, and closes.
-    pub fn say_farewell(mut self, me: Rank, ledger: &Ledger) {
+    pub fn send_shutdown(mut self, me: Rank, known: &Departures) {
         if self.may_speak() {
             // First, because the rest may not fit into the socket.
             let departures = vec![Departure { rank: me, left: true }];
-            Message::News { departures, bequest: false }.put_frame(&mut self.output);
-            while self.told < ledger.log().len() {
-                self.queue_news(ledger, false);
+            Message::News { departures, handoff: false }.put_frame(&mut self.output);
+            while self.told < known.log().len() {
+                self.queue_news(known, false);
             }
             self.flush();
         }
@@ -142,15 +143,15 @@ impl Link {
         self.called.or(self.peer).is_some()
     }
 
-    fn greet(&mut self, role: Role, to: Rank, roster: &Roster) {
-        let rank = roster.me();
-        Message::Hello { rank, proof: roster.proof(role, rank, to) }.put_frame(&mut self.output);
+    fn greet(&mut self, role: Role, to: Rank, addresses: &AddressTable) {
+        let rank = addresses.me();
+        Message::Hello { rank, proof: addresses.proof(role, rank, to) }.put_frame(&mut self.output);
     }
 
-    fn queue_news(&mut self, ledger: &Ledger, bequest: bool) {
-        let departures: Vec<_> = ledger.log()[self.told..].iter().take(BATCH).copied().collect();
+    fn queue_news(&mut self, known: &Departures, handoff: bool) {
+        let departures: Vec<_> = known.log()[self.told..].iter().take(BATCH).copied().collect();
         self.told += departures.len();
-        Message::News { departures, bequest }.put_frame(&mut self.output);
+        Message::News { departures, handoff }.put_frame(&mut self.output);
     }
 
     fn flush(&mut self) {
@@ -169,11 +170,11 @@ impl Link {
         }
     }
 
-    fn receive(&mut self, roster: &Roster, ledger: &mut Ledger) -> Result<(), End> {
+    fn receive(&mut self, addresses: &AddressTable, known: &mut Departures) -> Result<(), End> {
         let mut buffer = [0; 4096];
         loop {
             // A dead rank's word counts for nothing: it may be the one that was cut off.
-            self.refuse_the_dead(ledger)?;
+            self.refuse_the_dead(known)?;
             match net::recv(&self.socket, &mut buffer, RecvFlags::empty()) {
                 Ok((0, _)) => return Err(self.failure.map_or(End::Closed, End::Failed)),
                 Ok((length, _)) => self.input.extend(&buffer[..length]),
@@ -181,49 +182,49 @@ impl Link {
                 Err(error) => return Err(End::Failed(error)),
             }
             while let Some(message) = Message::take_frame(&mut self.input).or(Err(End::Rejected))? {
-                self.handle(message, roster, ledger)?;
+                self.handle(message, addresses, known)?;
             }
         }
     }
 
-    fn refuse_the_dead(&self, ledger: &Ledger) -> Result<(), End> {
-        let dead = self.peer.is_some_and(|peer| ledger.presence(peer) == PeerState::Dead);
+    fn refuse_the_dead(&self, known: &Departures) -> Result<(), End> {
+        let dead = self.peer.is_some_and(|peer| known.state(peer) == PeerState::Dead);
         if dead { Err(End::Rejected) } else { Ok(()) }
     }
 
     fn handle(
         &mut self,
         message: Message,
-        roster: &Roster,
-        ledger: &mut Ledger,
+        addresses: &AddressTable,
+        known: &mut Departures,
     ) -> Result<(), End> {
         match (self.peer, message) {
             (None, Message::Hello { rank, proof }) => {
                 match self.called {
-                    None if roster.recognises(Role::Caller, rank, proof) => {
-                        self.greet(Role::Answerer, rank, roster);
+                    None if addresses.recognises(Role::Caller, rank, proof) => {
+                        self.greet(Role::Answerer, rank, addresses);
                     }
                     Some(called)
-                        if called == rank && roster.recognises(Role::Answerer, rank, proof) => {}
+                        if called == rank && addresses.recognises(Role::Answerer, rank, proof) => {}
                     _ => return Err(End::Rejected),
                 }
                 self.peer = Some(rank);
-                self.refuse_the_dead(ledger)?;
+                self.refuse_the_dead(known)?;
             }
-            (Some(_), Message::News { departures, bequest }) => {
-                let knew_all = self.told == ledger.log().len();
-                departures.into_iter().for_each(|departure| ledger.record(departure));
+            (Some(_), Message::News { departures, handoff }) => {
+                let knew_all = self.told == known.log().len();
+                departures.into_iter().for_each(|departure| known.record(departure));
                 if knew_all {
-                    self.told = ledger.log().len();
+                    self.told = known.log().len();
                 }
-                if bequest {
-                    ledger.inherit();
+                if handoff {
+                    known.accept_handoff();
                 }
                 Message::Ack.put_frame(&mut self.output);
             }
             (Some(_), Message::Ack) => {
-                let question = self.question.take().ok_or(End::Rejected)?;
-                self.inherited = question.bequest.unwrap_or(self.inherited);
+                let unacked = self.unacked.take().ok_or(End::Rejected)?;
+                self.handed_off = unacked.handoff.unwrap_or(self.handed_off);
                 self.heard = Instant::now();
             }
             _ => return Err(End::Rejected),

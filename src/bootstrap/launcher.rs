@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, io, process};
 
+use super::backend::Backend;
 use super::frame::{self, Blob, Decoder};
-use super::protocol::{CARD_BYTES_MAX, FromRank, REVISION, Ticket, ToRank, VERSION};
-use super::source::Source;
+use super::protocol::{FromRank, RECORD_BYTES_MAX, REVISION, Ticket, ToRank, VERSION};
 use crate::error::{ensure, error};
 use crate::os::unix_socket::{self, Peer};
 use crate::{Error, ErrorKind, Rank, Result};
@@ -18,22 +18,22 @@ use crate::{Error, ErrorKind, Rank, Result};
 /// The agent always reads, so only one that has been stopped holds a notice up.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
-pub fn find() -> Result<Option<Box<dyn Source>>> {
+pub fn find() -> Result<Option<Box<dyn Backend>>> {
     let Some(text) = env::var_os(Ticket::VARIABLE).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
     let ticket = text.to_str().and_then(Ticket::parse).ok_or_else(|| {
         error!(Environment, "{} was not set by a gaspi_run of version {VERSION}", Ticket::VARIABLE)
     })?;
-    let line = Line::open(&ticket).map_err(|error| {
+    let line = AgentConnection::open(&ticket).map_err(|error| {
         let doing = "reaching the gaspi_run that started this process, which must still run and \
                      share its network namespace";
         Error::os(ErrorKind::Environment, doing, error)
     })?;
-    Ok(Some(Box::new(Launcher { ticket, line: Arc::new(line), decoder: Decoder::default() })))
+    Ok(Some(Box::new(GaspiRun { ticket, line: Arc::new(line), decoder: Decoder::default() })))
 }
 
-struct Line {
+struct AgentConnection {
     stream: UnixStream,
     /// A forked child shares the socket but does not speak for the rank.
     process: u32,
@@ -41,7 +41,7 @@ struct Line {
     handled: Box<[AtomicBool]>,
 }
 
-impl Line {
+impl AgentConnection {
     fn open(ticket: &Ticket) -> io::Result<Self> {
         let stream = unix_socket::connect(&ticket.socket)?;
         if !Peer::of(&stream)?.is_this_user_or_root() {
@@ -68,7 +68,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for AgentConnection {
     fn drop(&mut self) {
         if self.process == process::id() {
             self.notify(&FromRank::Goodbye, &[]);
@@ -77,13 +77,13 @@ impl Drop for Line {
     }
 }
 
-struct Launcher {
+struct GaspiRun {
     ticket: Ticket,
-    line: Arc<Line>,
+    line: Arc<AgentConnection>,
     decoder: Decoder,
 }
 
-impl Source for Launcher {
+impl Backend for GaspiRun {
     fn rank(&self) -> Rank {
         self.ticket.rank
     }
@@ -92,13 +92,19 @@ impl Source for Launcher {
         self.ticket.size
     }
 
-    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let length = card.len();
-        ensure!(length <= CARD_BYTES_MAX, General, "a start-up card of {length} bytes is too long");
+    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let length = record.len();
+        ensure!(
+            length <= RECORD_BYTES_MAX,
+            General,
+            "a start-up record of {length} bytes is too long"
+        );
         // An agent that has refused this rank has hung up, and its reason is still to be read.
-        let _ = self.line.send(&FromRank::Card { card: Blob(card.to_vec()) });
+        let _ = self.line.send(&FromRank::Record { record: Blob(record.to_vec()) });
         match self.decoder.read(&self.line.stream) {
-            Ok(Some(ToRank::Cards { cards })) => Ok(cards.into_iter().map(|card| card.0).collect()),
+            Ok(Some(ToRank::Records { records })) => {
+                Ok(records.into_iter().map(|record| record.0).collect())
+            }
             Ok(Some(ToRank::Failed { reason })) => Err(error!(General, "{reason}")),
             Ok(None) => Err(error!(Environment, "gaspi_run has ended, or does not know this rank")),
             Err(error) => Err(Error::os(ErrorKind::Environment, "listening to gaspi_run", error)),
@@ -118,7 +124,7 @@ impl Source for Launcher {
 /// link is dropped, the rank counts as having left.
 #[derive(Default)]
 pub struct LauncherLink {
-    line: Option<Arc<Line>>,
+    line: Option<Arc<AgentConnection>>,
 }
 
 impl LauncherLink {

@@ -2,22 +2,22 @@
 
 use std::net::IpAddr;
 
-use super::link::{self, LauncherLink};
-use super::{environment, mpi, pmi, pmix, reunion, slurm, variables};
+use super::launcher::{self, LauncherLink};
+use super::{environment, mpi, pmi, pmix, reinit, slurm, variables};
 use crate::error::error;
 use crate::{Rank, Result};
 
 /// A way to reach the other ranks. Each init makes a new one, and drops it when it ends.
 ///
-/// It needs no way to abort: a rank that fails says so in its next card.
-pub trait Source: Send {
+/// It needs no way to abort: a rank that fails says so in its next record.
+pub trait Backend: Send {
     fn rank(&self) -> Rank;
     fn size(&self) -> Rank;
 
-    /// Every rank's card, by rank. Cards differ in length. It runs on the start-up thread, never in
+    /// Every rank's record, by rank. Records differ in length. It runs on the start-up thread, never in
     /// a job of one rank, and not again after an error. It must succeed if every rank has given its
-    /// card, even one that has left since, and should name a rank that went without giving it.
-    fn allgather(&mut self, card: &[u8]) -> Result<Vec<Vec<u8>>>;
+    /// record, even one that has left since, and should name a rank that went without giving it.
+    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>>;
 
     /// What the allgather waits in, if that never says which ranks are late.
     fn waits_silently_in(&self) -> Option<&'static str> {
@@ -30,7 +30,7 @@ pub trait Source: Send {
     }
 
     /// Whether the launcher may serve this process neither a second init, nor anything else while
-    /// a rank has yet to drop this source.
+    /// a rank has yet to drop this backend.
     fn serves_once(&self) -> bool {
         false
     }
@@ -40,20 +40,20 @@ pub trait Source: Send {
     }
 }
 
-/// A source that only the thread inside `gaspi_proc_init` may use. No call blocks.
-pub trait PolledSource: Send {
+/// A backend that only the thread inside `gaspi_proc_init` may use. No call blocks.
+pub trait PolledBackend: Send {
     fn rank(&self) -> Rank;
     fn size(&self) -> Rank;
-    fn begin_allgather(&mut self, card: &[u8]) -> Result<()>;
+    fn begin_allgather(&mut self, record: &[u8]) -> Result<()>;
 
-    /// Makes progress, and gives every rank's card once all are there. It is called between
+    /// Makes progress, and gives every rank's record once all are there. It is called between
     /// allgathers too.
     fn poll_allgather(&mut self) -> Result<Option<Vec<Vec<u8>>>>;
 }
 
 pub enum Found {
-    Blocking(Box<dyn Source>),
-    Polled(Box<dyn PolledSource>),
+    Blocking(Box<dyn Backend>),
+    Polled(Box<dyn PolledBackend>),
     /// No sign of any launcher.
     Alone,
 }
@@ -65,14 +65,14 @@ pub fn find(sn_port: u32) -> Result<Found> {
         Some(world) if world.size() > 1 => return Ok(Found::Polled(world)),
         world => world.is_some(),
     };
-    if let Some(source) = link::find()? {
-        return Ok(Found::Blocking(source));
+    if let Some(backend) = launcher::find()? {
+        return Ok(Found::Blocking(backend));
     }
-    if let Some(source) = variables::find(sn_port)? {
-        return Ok(Found::Blocking(source));
+    if let Some(backend) = variables::find(sn_port)? {
+        return Ok(Found::Blocking(backend));
     }
-    if let Some(source) = reunion::find()? {
-        return Ok(Found::Blocking(source));
+    if let Some(backend) = reinit::find()? {
+        return Ok(Found::Blocking(backend));
     }
     let stated = environment::stated_size();
     // An MPI of one rank has asked the launcher already, unless it is another MPI's launcher.
@@ -80,7 +80,7 @@ pub fn find(sn_port: u32) -> Result<Found> {
         return Ok(Found::Alone);
     }
     match (find_outside_launcher(stated)?, stated) {
-        (Some(source), _) => Ok(Found::Blocking(source)),
+        (Some(backend), _) => Ok(Found::Blocking(backend)),
         (None, Some((name, 2..))) => Err(error!(
             Environment,
             "{name} says that this is one of several ranks, but the launcher offers neither PMIx \
@@ -92,15 +92,16 @@ pub fn find(sn_port: u32) -> Result<Found> {
 
 /// Inside Slurm, `mpirun` starts its daemons with `srun`, and the ranks inherit the variables of
 /// both. The inner launcher is the one that counts.
-fn find_outside_launcher(stated: Option<(&str, u64)>) -> Result<Option<Box<dyn Source>>> {
+fn find_outside_launcher(stated: Option<(&str, u64)>) -> Result<Option<Box<dyn Backend>>> {
     let under_open_mpi = stated.is_some_and(|(name, _)| name.starts_with("OMPI_"));
-    let mut source = if under_open_mpi { None } else { pmi::find()? };
-    if source.is_none() {
-        source = pmix::find()?;
+    let mut backend = if under_open_mpi { None } else { pmi::find()? };
+    if backend.is_none() {
+        backend = pmix::find()?;
     }
-    if source.is_none() && !under_open_mpi {
-        let agrees = |step: &dyn Source| stated.is_some_and(|(_, size)| size == step.size().into());
-        source = slurm::step::find()?.filter(|step| agrees(&**step));
+    if backend.is_none() && !under_open_mpi {
+        let agrees =
+            |step: &dyn Backend| stated.is_some_and(|(_, size)| size == step.size().into());
+        backend = slurm::step::find()?.filter(|step| agrees(&**step));
     }
-    Ok(source)
+    Ok(backend)
 }

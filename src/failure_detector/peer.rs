@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use super::ledger::Ledger;
-use super::link::{End, Link};
-use super::ring::Standing;
-use super::roster::Roster;
+use super::address_table::AddressTable;
+use super::connection::{Connection, End};
+use super::departures::Departures;
+use super::ring::Response;
 use super::socket;
 use crate::Rank;
 
@@ -24,10 +24,10 @@ pub enum Finding {
     HostSilent,
 }
 
-pub struct Contact {
+pub struct Peer {
     rank: Rank,
     patience: Duration,
-    link: Option<Link>,
+    connection: Option<Connection>,
     /// When the calls began that have not been answered yet.
     calling_since: Instant,
     next_call: Instant,
@@ -36,12 +36,12 @@ pub struct Contact {
     refused_since: Option<Instant>,
 }
 
-impl Contact {
+impl Peer {
     pub fn new(rank: Rank, patience: Duration, now: Instant) -> Self {
         Self {
             rank,
             patience,
-            link: None,
+            connection: None,
             calling_since: now,
             next_call: now,
             silent_since: None,
@@ -49,49 +49,49 @@ impl Contact {
         }
     }
 
-    pub fn link(&self) -> Option<&Link> {
-        self.link.as_ref()
+    pub fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref()
     }
 
-    pub fn link_mut(&mut self) -> Option<&mut Link> {
-        self.link.as_mut()
+    pub fn connection_mut(&mut self) -> Option<&mut Connection> {
+        self.connection.as_mut()
     }
 
-    pub fn into_link(self) -> Option<Link> {
-        self.link
+    pub fn into_connection(self) -> Option<Connection> {
+        self.connection
     }
 
     /// Calls the rank, if there is no connection and it is time to.
-    pub fn dial(&mut self, roster: &Roster, now: Instant) {
-        if self.link.is_some() || self.refused_since.is_some() || now < self.next_call {
+    pub fn dial(&mut self, addresses: &AddressTable, now: Instant) {
+        if self.connection.is_some() || self.refused_since.is_some() || now < self.next_call {
             return;
         }
         self.next_call = now + REDIAL_AFTER;
-        let outcome = socket::dial(roster.address(self.rank), self.patience);
+        let outcome = socket::dial(addresses.address(self.rank), self.patience);
         // Not `now`: this process may have been stopped since then.
         self.silent_since.get_or_insert_with(Instant::now);
         match outcome {
-            Ok(socket) => self.link = Some(Link::dialled(socket, self.rank, roster)),
+            Ok(socket) => self.connection = Some(Connection::dialled(socket, self.rank, addresses)),
             Err(error) => self.call_failed(error),
         }
     }
 
-    pub fn serve(&mut self, roster: &Roster, ledger: &mut Ledger) {
-        let Some(link) = &mut self.link else { return };
-        let outcome = link.serve(roster, ledger);
-        let (connected, answered) = (link.is_connected(), link.peer().is_some());
+    pub fn serve(&mut self, addresses: &AddressTable, known: &mut Departures) {
+        let Some(connection) = &mut self.connection else { return };
+        let outcome = connection.serve(addresses, known);
+        let (connected, answered) = (connection.is_connected(), connection.peer().is_some());
         if connected {
             self.silent_since = None;
         }
         let Err(end) = outcome else { return };
-        self.link = None;
+        self.connection = None;
         let now = Instant::now();
         if answered {
             self.calling_since = now;
         }
         match end {
             // A rank says why before it closes on a caller that it has answered.
-            End::Closed if answered => ledger.record_death(self.rank),
+            End::Closed if answered => known.record_death(self.rank),
             End::Closed => {}
             End::Rejected => self.refused_since = Some(now),
             End::Failed(error) if connected && socket::is_silence(error) => {
@@ -111,14 +111,14 @@ impl Contact {
         }
     }
 
-    pub fn standing(&self, now: Instant) -> Standing {
+    pub fn response(&self, now: Instant) -> Response {
         let overdue = |since| now.saturating_duration_since(since) >= QUIET_AFTER;
-        let reached = self.link().is_some_and(Link::is_connected);
-        match self.link().filter(|link| link.peer().is_some()) {
-            _ if self.refused_since.is_some() => Standing::Refused,
-            Some(link) if !link.asked().is_some_and(overdue) => Standing::Answers,
-            None if !overdue(self.calling_since) => Standing::Called { reached },
-            _ => Standing::Quiet { reached },
+        let reached = self.connection().is_some_and(Connection::is_connected);
+        match self.connection().filter(|connection| connection.peer().is_some()) {
+            _ if self.refused_since.is_some() => Response::Refused,
+            Some(connection) if !connection.asked().is_some_and(overdue) => Response::Answers,
+            None if !overdue(self.calling_since) => Response::Called { reached },
+            _ => Response::Quiet { reached },
         }
     }
 
@@ -134,10 +134,10 @@ impl Contact {
 
     /// Whether the passing of time alone can change something.
     pub fn is_unsettled(&self, now: Instant) -> bool {
-        match self.standing(now) {
-            Standing::Answers => self.link().and_then(Link::asked).is_some(),
-            Standing::Quiet { reached } => !reached,
-            Standing::Called { .. } | Standing::Refused => true,
+        match self.response(now) {
+            Response::Answers => self.connection().and_then(Connection::asked).is_some(),
+            Response::Quiet { reached } => !reached,
+            Response::Called { .. } | Response::Refused => true,
         }
     }
 }

@@ -3,21 +3,21 @@
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
-use super::rounds;
+use super::allgather;
+use super::backend::Backend;
 use super::session::{Placement, Session};
-use super::source::Source;
-use super::star::{self, Plan, Star};
+use super::tcp::{self, Plan, TcpBackend};
 use crate::{Rank, Result};
 
-static AGREED: OnceLock<Reunion> = OnceLock::new();
+static AGREED: OnceLock<Reinit> = OnceLock::new();
 
-pub(super) struct Reunion {
+pub(super) struct Reinit {
     first: Placement,
     /// Rank 0's, if the job has several nodes.
     address: Option<IpAddr>,
 }
 
-impl Reunion {
+impl Reinit {
     /// Collective.
     pub fn agree(session: &mut Session) -> Result<Self> {
         let first = session.placement().clone();
@@ -25,9 +25,9 @@ impl Reunion {
             return Ok(Self { first, address: None });
         }
         let own = if first.rank == 0 { first.own_address()?.to_string() } else { String::new() };
-        let cards = session.allgather(own.as_bytes())?;
-        let address = str::from_utf8(&cards[0]).ok().and_then(|text| text.parse().ok());
-        Ok(Self { first, address: Some(address.ok_or_else(|| rounds::malformed(0))?) })
+        let records = session.allgather(own.as_bytes())?;
+        let address = str::from_utf8(&records[0]).ok().and_then(|text| text.parse().ok());
+        Ok(Self { first, address: Some(address.ok_or_else(|| allgather::malformed(0))?) })
     }
 
     /// Once the first init has succeeded.
@@ -39,22 +39,22 @@ impl Reunion {
         let host = &self.first.node_names[0];
         match self.address {
             Some(address) if self.first.node_of[usize::from(plan.rank)] != 0 => {
-                plan.meet_at(host, &[address]);
+                plan.find_root_at(host, &[address]);
             }
-            address => plan.meet_here(host, address.is_some()),
+            address => plan.find_root_here(host, address.is_some()),
         }
     }
 }
 
-pub fn find() -> Result<Option<Box<dyn Source>>> {
-    let Some(reunion) = AGREED.get() else { return Ok(None) };
-    let Placement { rank, ref node_of, ref secret, .. } = reunion.first;
+pub fn find() -> Result<Option<Box<dyn Backend>>> {
+    let Some(reinit) = AGREED.get() else { return Ok(None) };
+    let Placement { rank, ref node_of, ref secret, .. } = reinit.first;
     // Whoever connects is told the job's name, so that must not give the secret away.
-    let derive = |purpose: &[u8]| format!("{:032x}", star::digest(secret, purpose));
-    let mut plan = Plan::new(derive(b"reunion name"), rank, node_of.len() as Rank, rank == 0)?;
-    plan.secret = derive(b"reunion secret");
-    Ok(Some(Star::source(plan, |plan| {
-        reunion.complete(plan);
+    let derive = |purpose: &[u8]| format!("{:032x}", tcp::digest(secret, purpose));
+    let mut plan = Plan::new(derive(b"reinit name"), rank, node_of.len() as Rank, rank == 0)?;
+    plan.secret = derive(b"reinit secret");
+    Ok(Some(TcpBackend::backend(plan, |plan| {
+        reinit.complete(plan);
         Ok(())
     })))
 }

@@ -6,40 +6,40 @@ use crate::Rank;
 use crate::peer_state::PeerState;
 
 /// The departures that this rank knows of, in the order in which it learnt of them.
-pub struct Ledger {
+pub struct Departures {
     me: Rank,
-    presence: Vec<PeerState>,
+    state: Vec<PeerState>,
     log: Vec<Departure>,
     /// `None` once this rank leaves.
     changed: Option<Changed>,
-    /// How much of the log an heir must have before this rank may go.
-    estate: usize,
+    /// How much of the log an watcher must have before this rank may go.
+    to_hand_off: usize,
 }
 
-impl Ledger {
+impl Departures {
     pub fn new(me: Rank, size: usize, changed: Changed) -> Self {
-        let presence = vec![PeerState::Present; size];
-        Self { me, presence, log: Vec::new(), changed: Some(changed), estate: 0 }
+        let state = vec![PeerState::Present; size];
+        Self { me, state, log: Vec::new(), changed: Some(changed), to_hand_off: 0 }
     }
 
     pub fn log(&self) -> &[Departure] {
         &self.log
     }
 
-    pub fn presence(&self, rank: Rank) -> PeerState {
-        self.presence[usize::from(rank)]
+    pub fn state(&self, rank: Rank) -> PeerState {
+        self.state[usize::from(rank)]
     }
 
     pub fn is_present(&self, rank: Rank) -> bool {
-        self.presence(rank) == PeerState::Present
+        self.state(rank) == PeerState::Present
     }
 
     /// Takes note of another rank's departure. The first word on a rank is final.
     pub fn record(&mut self, departure: Departure) {
         let rank = departure.rank;
-        if rank != self.me && usize::from(rank) < self.presence.len() && self.is_present(rank) {
+        if rank != self.me && usize::from(rank) < self.state.len() && self.is_present(rank) {
             self.append(departure);
-            self.changed.iter().for_each(|changed| changed(rank, self.presence(rank)));
+            self.changed.iter().for_each(|changed| changed(rank, self.state(rank)));
         }
     }
 
@@ -50,21 +50,21 @@ impl Ledger {
     pub fn record_own_leaving(&mut self) {
         self.changed = None;
         self.append(Departure { rank: self.me, left: true });
-        self.inherit();
+        self.accept_handoff();
     }
 
     /// Makes this rank answerable for all that it knows now.
-    pub fn inherit(&mut self) {
-        self.estate = self.log.len();
+    pub fn accept_handoff(&mut self) {
+        self.to_hand_off = self.log.len();
     }
 
-    pub fn estate(&self) -> usize {
-        self.estate
+    pub fn to_hand_off(&self) -> usize {
+        self.to_hand_off
     }
 
     fn append(&mut self, departure: Departure) {
-        let presence = if departure.left { PeerState::Left } else { PeerState::Dead };
-        self.presence[usize::from(departure.rank)] = presence;
+        let state = if departure.left { PeerState::Left } else { PeerState::Dead };
+        self.state[usize::from(departure.rank)] = state;
         self.log.push(departure);
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn socket_name(counter: u128, offer: u32) -> String {
 
 /// Where a node's lowest rank hands out descriptors. Each offer has a socket, which listens before
 /// any rank can ask for it, so a refused connection always means that this rank has gone or failed.
-pub struct Counter {
+pub struct FdServer {
     id: u128,
     next: Listener,
     offers: Vec<Offer>,
@@ -53,7 +53,7 @@ struct Offer {
     server: Option<JoinHandle<io::Result<()>>>,
 }
 
-impl Counter {
+impl FdServer {
     pub fn open() -> Result<Self> {
         let id = token::random()?;
         Ok(Self { id, next: Listener::open(id, 0)?, offers: Vec::new() })

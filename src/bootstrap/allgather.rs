@@ -1,38 +1,41 @@
-//! Allgathers in which a rank can fail instead of giving its card, so that all ranks fail together.
+//! Allgathers in which a rank can fail instead of giving its record, so that all ranks fail together.
 
+use super::backend::Backend;
 use super::frame::Blob;
 use super::protocol::VERSION;
-use super::source::Source;
 use crate::error::{ensure, error};
 use crate::wire::{Wire, wire_enum};
 use crate::{Error, ErrorKind, Result};
 
 wire_enum! {
     /// Its form never changes, so that different versions can tell each other so.
-    pub(super) enum Card {
+    pub(super) enum Record {
         0 => Given { version: String, content: Blob },
         1 => Failed { reason: String },
         /// The rank failed only because another one did, whose reason is the better one.
-        2 => Stranded { reason: String },
+        2 => PeerFailed { reason: String },
     }
 }
 
-pub struct Rounds {
-    pub source: Box<dyn Source>,
+pub struct Allgather {
+    pub backend: Box<dyn Backend>,
     pub version: &'static str,
     /// Whether this rank's failure follows from another's.
-    pub stranded: bool,
+    pub peer_failed: bool,
     /// A round has failed. It did for every rank, so nobody takes part in another.
     failure: Option<Error>,
 }
 
-impl Rounds {
-    pub fn new(source: Box<dyn Source>) -> Self {
-        Self { source, version: VERSION, stranded: false, failure: None }
+impl Allgather {
+    pub fn new(backend: Box<dyn Backend>) -> Self {
+        Self { backend, version: VERSION, peer_failed: false, failure: None }
     }
 
     pub fn allgather(&mut self, content: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchange(Card::Given { version: self.version.into(), content: Blob(content.to_vec()) })
+        self.exchange(Record::Given {
+            version: self.version.into(),
+            content: Blob(content.to_vec()),
+        })
     }
 
     /// The last round. A failure of this rank meets whichever round the others have come to.
@@ -42,33 +45,33 @@ impl Rounds {
             Err(error) => error,
         };
         let reason = error.cause().map_or_else(|| error.to_string(), str::to_owned);
-        if self.stranded {
-            return Err(self.exchange(Card::Stranded { reason }).err().unwrap_or(error));
+        if self.peer_failed {
+            return Err(self.exchange(Record::PeerFailed { reason }).err().unwrap_or(error));
         }
-        let _ = self.exchange(Card::Failed { reason });
+        let _ = self.exchange(Record::Failed { reason });
         Err(error)
     }
 
-    fn exchange(&mut self, card: Card) -> Result<Vec<Vec<u8>>> {
+    fn exchange(&mut self, record: Record) -> Result<Vec<Vec<u8>>> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let cards = match self.source.size() {
-            1 => Ok(vec![card.to_bytes()]),
-            _ => self.source.allgather(&card.to_bytes()),
+        let records = match self.backend.size() {
+            1 => Ok(vec![record.to_bytes()]),
+            _ => self.backend.allgather(&record.to_bytes()),
         };
-        let contents = cards.and_then(|cards| self.open(cards));
+        let contents = records.and_then(|records| self.open(records));
         contents.inspect_err(|error| self.failure = Some(error.clone()))
     }
 
-    fn open(&self, cards: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let (count, size) = (cards.len(), usize::from(self.source.size()));
+    fn open(&self, records: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        let (count, size) = (records.len(), usize::from(self.backend.size()));
         ensure!(count == size, Environment, "the launcher knows {count} ranks, not {size}");
         let failed = |rank, reason| error!(General, "rank {rank} failed to start: {reason}");
-        let (mut contents, mut stranded) = (Vec::with_capacity(size), None);
-        for (rank, card) in cards.into_iter().enumerate() {
-            match Card::from_bytes(&card) {
-                Some(Card::Given { version, content }) => {
+        let (mut contents, mut peer_failed) = (Vec::with_capacity(size), None);
+        for (rank, record) in records.into_iter().enumerate() {
+            match Record::from_bytes(&record) {
+                Some(Record::Given { version, content }) => {
                     ensure!(
                         version == self.version,
                         Environment,
@@ -78,14 +81,14 @@ impl Rounds {
                     );
                     contents.push(content.0);
                 }
-                Some(Card::Failed { reason }) => return Err(failed(rank, reason)),
-                Some(Card::Stranded { reason }) => {
-                    stranded.get_or_insert_with(|| failed(rank, reason));
+                Some(Record::Failed { reason }) => return Err(failed(rank, reason)),
+                Some(Record::PeerFailed { reason }) => {
+                    peer_failed.get_or_insert_with(|| failed(rank, reason));
                 }
                 None => return Err(malformed(rank)),
             }
         }
-        stranded.map_or(Ok(contents), Err)
+        peer_failed.map_or(Ok(contents), Err)
     }
 }
 

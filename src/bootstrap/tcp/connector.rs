@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::connection::Connection;
 use super::endpoint::{self, Endpoint};
-use super::handshake::{Greeting, Handshake, Progress};
-use super::link::Link;
+use super::handshake::{Handshake, Hello, Progress};
 use crate::os::unshared::Unshared;
 use crate::{Error, ErrorKind, Rank, Result};
 
@@ -65,33 +65,36 @@ impl Target {
     }
 }
 
-struct Call {
+struct Attempt {
     handshake: Handshake,
     /// The index of the target, if we dialled.
     target: Option<usize>,
     since: Instant,
 }
 
-pub struct Door {
-    me: Greeting,
+pub struct Connector {
+    me: Hello,
     key: Vec<u8>,
     pub listeners: Vec<Unshared>,
     pub targets: Vec<Target>,
-    calls: Vec<Call>,
+    calls: Vec<Attempt>,
     opened: Instant,
     /// Why the latest caller that spoke our protocol was turned away.
     pub turned_away: Option<String>,
 }
 
-impl Door {
-    pub fn new(me: Greeting, key: Vec<u8>, targets: Vec<Target>) -> Self {
+impl Connector {
+    pub fn new(me: Hello, key: Vec<u8>, targets: Vec<Target>) -> Self {
         let (listeners, calls, opened) = (Vec::new(), Vec::new(), Instant::now());
         Self { me, key, listeners, targets, calls, opened, turned_away: None }
     }
 
     /// Waits a little while, and gives the handshakes that have come to an end. It dials only the
     /// targets that are `wanted`.
-    pub fn step(&mut self, wanted: impl Fn(&Target) -> bool) -> Result<Vec<(Link, Progress)>> {
+    pub fn step(
+        &mut self,
+        wanted: impl Fn(&Target) -> bool,
+    ) -> Result<Vec<(Connection, Progress)>> {
         let failed = |error| Error::os(ErrorKind::Control, "connecting the ranks", error);
         let wake = self.dial(wanted).map_err(failed)?;
         let ready = self.wait(wake).map_err(failed)?;
@@ -114,7 +117,7 @@ impl Door {
             if target.due.take_if(|due| *due <= now).is_some() {
                 match target.endpoint().dial().map(Handshake::dialled) {
                     Ok(handshake) => {
-                        self.calls.push(Call { handshake, target: Some(index), since: now })
+                        self.calls.push(Attempt { handshake, target: Some(index), since: now })
                     }
                     Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => {
                         return Err(error);
@@ -130,7 +133,8 @@ impl Door {
     /// Whether each listener, and then each call, has something to read.
     fn wait(&self, until: Instant) -> io::Result<Vec<bool>> {
         let listeners = self.listeners.iter().map(|socket| PollFd::new(socket, PollFlags::IN));
-        let calls = self.calls.iter().map(|call| PollFd::new(&call.handshake.link, PollFlags::IN));
+        let calls =
+            self.calls.iter().map(|call| PollFd::new(&call.handshake.connection, PollFlags::IN));
         let mut sockets: Vec<_> = listeners.chain(calls).collect();
         let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
         match poll(&mut sockets, timeout.as_ref()) {
@@ -141,18 +145,18 @@ impl Door {
     }
 
     fn accept(&mut self, listener: usize) -> io::Result<()> {
-        let Some(link) = endpoint::accept(&self.listeners[listener])? else { return Ok(()) };
-        let unproven = |call: &Call| call.target.is_none() && !call.handshake.is_binding();
+        let Some(connection) = endpoint::accept(&self.listeners[listener])? else { return Ok(()) };
+        let unproven = |call: &Attempt| call.target.is_none() && !call.handshake.is_binding();
         if self.calls.iter().filter(|call| unproven(call)).count() >= UNPROVEN_MAX {
             self.calls.remove(self.calls.iter().position(unproven).expect("counted above"));
         }
-        if let Ok(handshake) = Handshake::accepted(link, &self.me) {
-            self.calls.push(Call { handshake, target: None, since: Instant::now() });
+        if let Ok(handshake) = Handshake::accepted(connection, &self.me) {
+            self.calls.push(Attempt { handshake, target: None, since: Instant::now() });
         }
         Ok(())
     }
 
-    fn advance(&mut self, mut call: Call, ready: bool) -> Option<(Link, Progress)> {
+    fn advance(&mut self, mut call: Attempt, ready: bool) -> Option<(Connection, Progress)> {
         let target = call.target.map(|index| &mut self.targets[index]);
         let overdue = target.is_some() && call.since.elapsed() > DIAL_PATIENCE;
         let progress = if ready {
@@ -169,7 +173,7 @@ impl Door {
                 self.calls.push(call);
                 return None;
             }
-            Ok(end) => return Some((call.handshake.link, end)),
+            Ok(end) => return Some((call.handshake.connection, end)),
             Err(error) => error,
         };
         match target {

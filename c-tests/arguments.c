@@ -96,6 +96,7 @@ static void call_extensions(void) {
     NEEDS_INIT(gaspi_rs_send(X, X, X, X, X, TEST));
     NEEDS_INIT(gaspi_rs_receive(X, X, X, X, X, X, OUT, TEST));
     NEEDS_INIT(gaspi_rs_probe(X, X, X, OUT, TEST));
+    ANY_PHASE(gaspi_rs_last_error(OUT));
     NEEDS_INIT(gaspi_operation_submit(X % 11, X, TRANSFER, X, X, X, TEST));
     NEEDS_INIT(gaspi_operation_list_submit(X % 11, X, LIST, X, X, X, X, TEST));
     NEEDS_INIT(gaspi_request_wait(X, X % 1025, OUT, OUT, OUT, TEST));

@@ -238,3 +238,31 @@ CASE(size_zero_depends_on_the_abi, 1, 0) {
     GIVES(GASPI_ERR_INV_COMMSIZE, gaspi_passive_receive(0, 0, &sender, 0, BLOCK));
 #endif
 }
+
+static _Atomic double server_failed_at;
+
+static void serve_until_an_error(int delay_ms) {
+    gaspi_rank_t sender;
+    if (delay_ms) UNTIL(!is_up());
+    pause_ms(delay_ms);
+    GIVES(GASPI_ERR_NOINIT, gaspi_passive_receive(0, 0, &sender, 8, BLOCK));
+    if (server_failed_at == 0) server_failed_at = now_ms();
+}
+
+/* One server is blocked when term begins, and the other calls just after. */
+CASE(a_server_fails_only_two_seconds_after_term, 1, DOWN) {
+    gaspi_rank_t sender;
+    start();
+    create(0, 8);
+    server_failed_at = 0;
+    pthread_t blocked = spawn(serve_until_an_error, 0), late = spawn(serve_until_an_error, 1);
+    pause_ms(BRIEF);
+    double term_began = now_ms();
+    OK(gaspi_proc_term(BLOCK));
+    double term_ended = now_ms();
+    GIVES(GASPI_ERR_NOINIT, gaspi_passive_receive(0, 0, &sender, 8, BLOCK));
+    CHECK(server_failed_at == 0);
+    join(blocked), join(late);
+    AT_MOST(term_began + 1990, server_failed_at);
+    AT_MOST(now_ms() - term_ended, 4000);
+}

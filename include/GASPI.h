@@ -536,7 +536,8 @@ gaspi_return_t gaspi_passive_send(gaspi_segment_id_t segment_id_local,
 
 /**
  * Takes one message of up to size bytes from any rank into a local segment, and stores its
- * sender. A receive that times out leaves nothing behind.
+ * sender. A receive that times out leaves nothing behind. If another thread calls gaspi_proc_term,
+ * a receive that waits fails two seconds later, so that the program can exit without stopping it.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_NULLPTR; the segment and size
  * errors of gaspi_passive_send; GASPI_ERR_INV_COMMSIZE if the message is longer than size.

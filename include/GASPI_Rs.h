@@ -120,6 +120,17 @@ gaspi_return_t gaspi_rs_allreduce(const void *send,
  */
 gaspi_return_t gaspi_rs_fence(gaspi_group_t group, gaspi_timeout_t timeout_ms);
 
+/* The whole message of an error. */
+
+/**
+ * Stores the message of the calling thread's last call that did not give GASPI_SUCCESS: the
+ * function, the cause and the code. The text is empty if there was no such call. It belongs to the
+ * library, and is valid until the thread's next such call. Works in any phase.
+ *
+ * Returns GASPI_SUCCESS or GASPI_ERR_NULLPTR.
+ */
+gaspi_return_t gaspi_rs_last_error(const char **text);
+
 /*
  * Tagged messages, between segments that need no registration. A receive matches the messages from
  * source whose tag equals its own on every bit that is clear in ignore. Those of one sender arrive
@@ -230,6 +241,7 @@ gaspi_return_t pgaspi_rs_allreduce(const void *send,
                                    gaspi_group_t group,
                                    gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_rs_fence(gaspi_group_t group, gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_last_error(const char **text);
 gaspi_return_t pgaspi_rs_send(gaspi_segment_id_t segment_id_local,
                               gaspi_offset_t offset_local,
                               gaspi_size_t size,

@@ -2,6 +2,9 @@
 
 use std::{fmt, io};
 
+use crate::Rank;
+use crate::peer_state::PeerState;
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -10,7 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[repr(i32)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A rank is dead or has left, or no other kind fits.
+    /// A rank is dead or has left, or no other kind fits. [`Error::dead_rank`] and
+    /// [`Error::departed_rank`] tell which.
     #[error("general error")]
     General = -1,
     /// The time ran out. The same call carries on.
@@ -104,15 +108,55 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     // A thin pointer keeps `Result<()>` in two registers.
-    #[allow(clippy::box_collection)]
-    cause: Option<Box<String>>,
+    detail: Option<Box<Detail>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Detail {
+    cause: String,
+    /// The rank that did not do its part, and its state.
+    peer: Option<(Rank, PeerState)>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        let cause = Some(Box::new(cause.to_string()));
-        Self { kind, cause }
+        Self { kind, detail: Some(Box::new(Detail { cause: cause.to_string(), peer: None })) }
+    }
+
+    /// Names the rank that made the call fail. With `Present`, its state is looked up when the
+    /// call returns.
+    #[cold]
+    pub(crate) fn with_peer(mut self, rank: Rank, state: PeerState) -> Self {
+        if let Some(detail) = &mut self.detail {
+            detail.peer = Some((rank, state));
+        }
+        self
+    }
+
+    /// Fills in the state of a peer that was named without one.
+    #[cold]
+    pub(crate) fn look_up_peer(self, state_of: impl FnOnce(Rank) -> PeerState) -> Self {
+        match self.peer_in(PeerState::Present) {
+            Some(rank) => self.with_peer(rank, state_of(rank)),
+            None => self,
+        }
+    }
+
+    fn peer_in(&self, wanted: PeerState) -> Option<Rank> {
+        let (rank, state) = self.detail.as_ref()?.peer?;
+        (state == wanted).then_some(rank)
+    }
+
+    /// The rank whose death made the call fail: it crashed, exited inside the job, or cannot be
+    /// reached any more.
+    pub fn dead_rank(&self) -> Option<Rank> {
+        self.peer_in(PeerState::Dead)
+    }
+
+    /// The rank that made the call fail by leaving the job in good order before doing its part.
+    pub fn departed_rank(&self) -> Option<Rank> {
+        self.peer_in(PeerState::Left)
     }
 
     /// A failed system call. Exhausted descriptors and memory have their own kinds.
@@ -138,7 +182,7 @@ impl Error {
 
     /// The offending values. `None` for results that programs poll for.
     pub fn cause(&self) -> Option<&str> {
-        self.cause.as_deref().map(String::as_str)
+        self.detail.as_ref().map(|detail| detail.cause.as_str())
     }
 
     /// Whether the call ran out of time and may be repeated.
@@ -151,7 +195,7 @@ impl Error {
 impl From<ErrorKind> for Error {
     #[inline]
     fn from(kind: ErrorKind) -> Self {
-        Self { kind, cause: None }
+        Self { kind, detail: None }
     }
 }
 

@@ -5,8 +5,8 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Result;
 use crate::error::error;
+use crate::{Result, log};
 
 /// Declares the settings and the list of all of them.
 macro_rules! settings {
@@ -154,6 +154,34 @@ pub fn check_all() -> Result<()> {
     ALL.iter().try_for_each(|setting| setting.check())
 }
 
+/// Variables with the settings' prefix that other parts of the product read.
+const OTHER_VARIABLES: [&str; 3] = ["GASPI_RS_PREFIX", "GASPI_RS_TICKET", "GASPI_RS_TOOLS"];
+
+/// Prints a line for each `GASPI_RS_*` variable that means nothing.
+pub fn warn_of_unknown() {
+    for (name, _) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        if let Some(nearest) = correction(&name) {
+            log::line(format_args!(
+                "{name} is not a setting, and is ignored; did you mean {nearest}?"
+            ));
+        }
+    }
+}
+
+/// The nearest real name, if `name` has the settings' prefix and is unknown.
+fn correction(name: &str) -> Option<&'static str> {
+    let upper = name.to_ascii_uppercase();
+    let settings = || ALL.iter().map(|setting| setting.name());
+    let is_known = settings().chain(OTHER_VARIABLES).any(|known| known == name);
+    if is_known || !upper.starts_with("GASPI_RS_") || name.starts_with("GASPI_RS_TEST_") {
+        return None;
+    }
+    let suffix = |name: &str| name["GASPI_RS_".len()..].to_owned();
+    let likeness = |known: &str| strsim::jaro_winkler(&suffix(&upper), &suffix(known));
+    settings().chain(["GASPI_RS_PREFIX"]).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
 /// A type that a setting can have.
 pub trait Value: Sized {
     const EXPECTED: &str;
@@ -205,5 +233,15 @@ fn the_manual_lists_every_setting_with_its_default() {
         };
         let row = format!("| `{}` |{default}|", setting.name());
         assert!(include_str!("../docs/settings.md").contains(&row), "{row}");
+    }
+}
+
+#[test]
+fn a_misspelt_variable_gets_the_nearest_name() {
+    assert_eq!(correction("GASPI_RS_STATISTICS"), Some("GASPI_RS_STATS"));
+    assert_eq!(correction("GASPI_RS_LINKTIMEOUT"), Some("GASPI_RS_LINK_TIMEOUT"));
+    assert_eq!(correction("GASPI_RS_trace"), Some("GASPI_RS_TRACE"));
+    for name in ["GASPI_RS_STATS", "GASPI_RS_TICKET", "GASPI_RS_TEST_JULIA", "GASPI_RANK"] {
+        assert_eq!(correction(name), None);
     }
 }

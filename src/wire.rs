@@ -19,6 +19,15 @@ pub trait Wire: Sized {
     }
 }
 
+/// Panics unless a value that `bytes` start with encodes to exactly the bytes that it took.
+#[cfg(any(test, fuzzing))]
+pub fn encodes_back<T: Wire>(bytes: &[u8]) {
+    let mut rest = bytes;
+    if let Some(value) = T::take(&mut rest) {
+        assert_eq!([&value.to_bytes(), rest].concat(), bytes);
+    }
+}
+
 macro_rules! integers {
     ($($type:ty),+) => {$(
         impl Wire for $type {

@@ -76,6 +76,20 @@ impl Decoder {
     }
 }
 
+/// Panics unless one value, and a stream of frames that arrives in pieces, encode back to `bytes`.
+#[cfg(any(test, fuzzing))]
+pub fn frames_encode_back<T: Wire>(bytes: &[u8]) {
+    crate::wire::encodes_back::<T>(bytes);
+    let (mut decoder, mut rest) = (Decoder::default(), bytes);
+    for piece in bytes.chunks(1 + bytes.len() / 3) {
+        decoder.push(piece);
+        while let Some(outcome) = decoder.next::<T>(LENGTH_MAX).transpose() {
+            let Ok(message) = outcome else { return };
+            rest = rest.strip_prefix(&encode(&message)[..]).expect("the frame that was read");
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

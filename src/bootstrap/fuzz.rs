@@ -4,7 +4,8 @@ pub use super::pmi::reply::fuzz as pmi;
 use super::protocol::{FromRank, Ticket, ToRank};
 use super::{allgather, hostlist, session, tcp};
 use crate::Rank;
-use crate::fuzz::{encodes_back, frames_encode_back};
+use crate::bootstrap::frame::frames_encode_back;
+use crate::wire::encodes_back;
 
 pub fn messages(bytes: &[u8]) {
     frames_encode_back::<FromRank>(bytes);

@@ -1,10 +1,9 @@
 //! The types of the exports' parameters. Each has the representation of the C type that the
 //! headers show in its place. Rust code cannot make the pointers: they come from a C caller.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_ulong};
 use std::marker::PhantomData;
 
-use super::types::{gaspi_notification_id_t, gaspi_timeout_t};
 use crate::error::ensure;
 use crate::{Result, Timeout};
 
@@ -26,11 +25,11 @@ macro_rules! small {
 }
 small!(u8, u16);
 
-impl Small<gaspi_notification_id_t> {
-    /// The id as the core takes it, whichever width the ABI gives it.
+impl<T> Small<T> {
+    /// The value as 32 bits, for a type whose width depends on the ABI.
     #[inline(always)]
     pub fn wide(self) -> u32 {
-        self.0 & (u32::MAX >> (u32::BITS - gaspi_notification_id_t::BITS))
+        self.0 & (u32::MAX >> (u32::BITS - 8 * size_of::<T>() as u32))
     }
 }
 
@@ -142,11 +141,11 @@ pub fn not_null<T>(pointer: *const T, name: &str) -> Result<()> {
 }
 
 #[inline]
-pub fn timeout(milliseconds: gaspi_timeout_t) -> Timeout {
+pub fn timeout(milliseconds: c_ulong) -> Timeout {
     // Fortran's timeouts have 32 bits, and so has its GASPI_BLOCK.
-    const FORTRAN_BLOCK: gaspi_timeout_t = u32::MAX as gaspi_timeout_t;
+    const FORTRAN_BLOCK: c_ulong = u32::MAX as c_ulong;
     match milliseconds {
-        gaspi_timeout_t::MAX | FORTRAN_BLOCK => Timeout::BLOCK,
+        c_ulong::MAX | FORTRAN_BLOCK => Timeout::BLOCK,
         _ => Timeout::from_millis(milliseconds),
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::enums::gaspi_return_t::{self, GASPI_SUCCESS};
+use super::last_error;
 use crate::observe::{self, Event};
 use crate::runtime::{self, Runtime};
-use crate::{Error, Result, log};
+use crate::{Error, ErrorKind, Result, Timeout, log};
 
 /// One function of the API.
 pub struct Call {
@@ -34,7 +35,14 @@ impl Call {
         self.run(|| runtime::with(body))
     }
 
-    /// As [`Call::with`], for a call that statistics and traces show. `describe` runs only when
+    /// As [`Call::with`], for a call that creates something or moves data. Before init it says so
+    /// on stderr, which getters must not do, since working programs call them early.
+    #[inline]
+    pub fn acting(&self, body: impl FnOnce(&Runtime) -> Result<()>) -> gaspi_return_t {
+        self.run(|| runtime::with(body).map_err(explain_missing_init))
+    }
+
+    /// As [`Call::acting`], for a call that statistics and traces show. `describe` runs only when
     /// one of them is on, and gets what `body` returned if it succeeded.
     #[inline]
     pub fn observed<T>(
@@ -42,26 +50,59 @@ impl Call {
         describe: impl FnOnce(Option<&T>) -> Event,
         body: impl FnOnce(&Runtime) -> Result<T>,
     ) -> gaspi_return_t {
+        self.run(|| self.observe(describe, body))
+    }
+
+    /// As [`Call::observed`], for a call in which a server thread may wait while another thread
+    /// calls term. It then fails only two seconds later, by when the process has usually exited.
+    #[inline]
+    pub fn serving<T>(
+        &self,
+        timeout: Timeout,
+        describe: impl FnOnce(Option<&T>) -> Event,
+        body: impl FnOnce(&Runtime) -> Result<T>,
+    ) -> gaspi_return_t {
+        let delay = |error| runtime::delay_error_after_term(error, timeout);
+        self.run(|| self.observe(describe, body).map_err(delay))
+    }
+
+    #[inline]
+    fn observe<T>(
+        &self,
+        describe: impl FnOnce(Option<&T>) -> Event,
+        body: impl FnOnce(&Runtime) -> Result<T>,
+    ) -> Result<()> {
         let start = observe::is_on().then(observe::now);
         let result = runtime::with(body);
         if let Some(start) = start {
             let failure = result.as_ref().err().map(Error::kind);
             observe::record(self.name, start, describe(result.as_ref().ok()), failure);
         }
-        self.run(|| result.map(drop))
+        result.map(drop).map_err(explain_missing_init)
     }
 
+    /// Keeps the error for `gaspi_rs_last_error`, and prints the first of each kind.
     #[cold]
     fn refuse(&self, error: Error) -> gaspi_return_t {
         let code = gaspi_return_t::from(error.kind());
-        if let Some(cause) = error.cause() {
+        last_error::record(self.name, &error);
+        if error.cause().is_some() {
             let bit = 1 << (code as i32 - gaspi_return_t::GASPI_ERROR as i32);
             if self.reported.fetch_or(bit, Relaxed) & bit == 0 {
-                log::line(format_args!("{}: {cause} ({code:?})", self.name));
+                log::line(last_error::message(self.name, &error));
             }
         }
         code
     }
+}
+
+/// Calls after term stay silent, since destructors of correct programs make them.
+#[cold]
+fn explain_missing_init(error: Error) -> Error {
+    if error.kind() == ErrorKind::NotInitialized && !runtime::was_ever_initialized() {
+        return Error::new(error.kind(), "called before gaspi_proc_init has succeeded");
+    }
+    error
 }
 
 /// The [`Call`] of the export that it stands in: `call!(gaspi_barrier)`.
@@ -82,14 +123,14 @@ pub fn out_of_line(general: impl FnOnce() -> gaspi_return_t) -> gaspi_return_t {
 /// Makes each `gaspi_X` a weak alias of its `pgaspi_X`: one address, so neither name is slower,
 /// and a tracer can replace the first and call the second. The assembler can only alias a symbol
 /// of its own object file, so this has to stand in the module that defines the functions.
-macro_rules! twins {
-    ($($twin:ident = $function:ident,)+) => {$(
+macro_rules! weak_aliases {
+    ($($alias:ident = $function:ident,)+) => {$(
         ::std::arch::global_asm!(
-            concat!(".weak ", stringify!($twin)),
-            concat!(".set ", stringify!($twin), ", {}"),
+            concat!(".weak ", stringify!($alias)),
+            concat!(".set ", stringify!($alias), ", {}"),
             sym $function,
         );
     )+};
 }
 
-pub(super) use {call, twins};
+pub(super) use {call, weak_aliases};

@@ -23,7 +23,7 @@ pub extern "C" fn pgaspi_get_mem_in_use() -> gaspi_size_t {
     usage::resident_bytes().unwrap_or(0)
 }
 
-twins! {
+weak_aliases! {
     gaspi_get_system_mem = pgaspi_get_system_mem,
     gaspi_get_mem_peak = pgaspi_get_mem_peak,
     gaspi_get_mem_in_use = pgaspi_get_mem_in_use,

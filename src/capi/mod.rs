@@ -1,8 +1,8 @@
-//! The C API. An export converts its arguments, calls the core and maps the error.
+//! The C API. An export converts its arguments, calls the runtime and maps the error.
 //!
 //! `scripts/headers` writes `include/` from these files, so the documentation of an export is
 //! written for C programmers. To add one, write a plain `pgaspi_X` with the parameter types of
-//! [`arguments`], list it in its file's `twins!`, and run `scripts/headers/run`.
+//! [`arguments`], list it in its file's `weak_aliases!`, and run `scripts/headers/run`.
 //!
 //! | Sources | Header |
 //! |---|---|
@@ -21,6 +21,7 @@ mod call;
 mod configuration;
 mod enums;
 mod ext;
+mod last_error;
 mod lowlevel;
 #[cfg(feature = "abi-1-5")]
 mod memory_use;
@@ -38,7 +39,7 @@ const ABI_1_5: bool = cfg!(feature = "abi-1-5");
 mod prelude {
     pub(super) use super::ABI_1_5;
     pub(super) use super::arguments::{Array, Code, Out, Small, timeout};
-    pub(super) use super::call::{call, out_of_line, twins};
+    pub(super) use super::call::{call, out_of_line, weak_aliases};
     pub(super) use super::enums::gaspi_return_t::GASPI_SUCCESS;
     pub(super) use super::enums::*;
     pub(super) use super::types::*;

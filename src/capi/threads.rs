@@ -141,7 +141,7 @@ pub extern "C" fn pgaspi_threads_sync_all(
     team::current().map_or_else(|_| barrier(), |team| team.meet(Some(&barrier)))
 }
 
-twins! {
+weak_aliases! {
     gaspi_threads_init = pgaspi_threads_init,
     gaspi_threads_init_user = pgaspi_threads_init_user,
     gaspi_threads_term = pgaspi_threads_term,

@@ -22,7 +22,7 @@ const TIMEOUT_LIFE: Duration = Duration::from_secs(1);
 
 /// One waiting thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
+pub struct WaitingThread {
     pub thread: u32,
     pub waited: Duration,
     /// The call and what it lacks: "barrier on group 1: ranks 2, 5 have not arrived".
@@ -66,29 +66,29 @@ fn now() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
-/// Reads the board of a rank on this host, which may be stopped or dead.
-pub fn read(board: BorrowedFd<'_>) -> Vec<Notice> {
+/// Reads the wait table of a rank on this host, which may be stopped or dead.
+pub fn read(table: BorrowedFd<'_>) -> Vec<WaitingThread> {
     let mut bytes = vec![0; ENTRIES * ENTRY_SIZE];
-    let length = rustix::io::pread(board, &mut bytes, 0).unwrap_or(0);
-    notices(&bytes[..length])
+    let length = rustix::io::pread(table, &mut bytes, 0).unwrap_or(0);
+    waits(&bytes[..length])
 }
 
-fn notices(bytes: &[u8]) -> Vec<Notice> {
-    let notice = |mut bytes: &[u8]| {
+fn waits(bytes: &[u8]) -> Vec<WaitingThread> {
+    let wait = |mut bytes: &[u8]| {
         let Entry { thread, since_nanoseconds, text } = Entry::take(&mut bytes)?;
         let waited = now().saturating_sub(Duration::from_nanos(since_nanoseconds));
-        (thread != 0).then_some(Notice { thread, waited, text })
+        (thread != 0).then_some(WaitingThread { thread, waited, text })
     };
-    let mut entries = bytes.chunks(ENTRY_SIZE).map(notice);
-    let mut notices: Vec<_> = entries.by_ref().take(TIMEOUT_ENTRY).flatten().collect();
+    let mut entries = bytes.chunks(ENTRY_SIZE).map(wait);
+    let mut waits: Vec<_> = entries.by_ref().take(TIMEOUT_ENTRY).flatten().collect();
     let timeout = entries.next().flatten().filter(|timeout| {
-        timeout.waited < TIMEOUT_LIFE && notices.iter().all(|it| it.thread != timeout.thread)
+        timeout.waited < TIMEOUT_LIFE && waits.iter().all(|it| it.thread != timeout.thread)
     });
-    notices.extend(timeout.map(|timeout| Notice { waited: Duration::ZERO, ..timeout }));
-    notices
+    waits.extend(timeout.map(|timeout| WaitingThread { waited: Duration::ZERO, ..timeout }));
+    waits
 }
 
-/// This rank's board.
+/// This rank's wait table.
 pub struct WaitTable {
     file: OwnedFd,
     /// A bit for each entry in use.
@@ -99,7 +99,7 @@ pub struct WaitTable {
 
 impl WaitTable {
     pub fn new() -> Result<Self> {
-        let file = sparse_file("gaspi-rs-board", (ENTRIES * ENTRY_SIZE) as u64)?;
+        let file = sparse_file("gaspi-rs-waits", (ENTRIES * ENTRY_SIZE) as u64)?;
         Ok(Self { file, taken: AtomicU64::new(1 << TIMEOUT_ENTRY), timeout_due: AtomicU64::new(0) })
     }
 
@@ -107,12 +107,12 @@ impl WaitTable {
         self.file.as_fd()
     }
 
-    /// An entry for this thread, which has already waited that long. `None` if the board is full.
-    pub fn claim(&self, waited: Duration) -> Option<WaitEntry<'_>> {
+    /// An entry for this thread, which has already waited that long. `None` if the table is full.
+    fn claim(&self, waited: Duration) -> Option<WaitEntry<'_>> {
         let take = |taken: u64| taken.checked_add(1).map(|next| taken | next);
         // Pairs with the Release in `WaitEntry::drop`.
         let index = self.taken.fetch_update(Acquire, Relaxed, take).ok()?.trailing_ones() as usize;
-        Some(WaitEntry { board: self, index, entry: Entry::of_this_thread(waited, String::new()) })
+        Some(WaitEntry { table: self, index, entry: Entry::of_this_thread(waited, String::new()) })
     }
 
     #[inline]
@@ -127,24 +127,47 @@ impl WaitTable {
     }
 
     fn write(&self, index: usize, entry: &Entry) {
-        // A notice that cannot be written must not fail the call that it describes.
+        // An entry that cannot be written must not fail the call that it describes.
         let _ = rustix::io::pwrite(&self.file, &entry.to_bytes(), (index * ENTRY_SIZE) as u64);
     }
 }
 
+/// What one call shows in the table. It takes an entry on first use, and frees it on drop.
+pub struct WaitReport<'a> {
+    table: &'a WaitTable,
+    entry: Option<WaitEntry<'a>>,
+}
+
+impl<'a> WaitReport<'a> {
+    #[inline]
+    pub fn new(table: &'a WaitTable) -> Self {
+        Self { table, entry: None }
+    }
+
+    /// Says what the call lacks, after it has waited that long.
+    pub fn show(&mut self, waited: Duration, text: String) {
+        if self.entry.is_none() {
+            self.entry = self.table.claim(waited);
+        }
+        if let Some(entry) = &mut self.entry {
+            entry.show(text);
+        }
+    }
+}
+
 /// One thread's entry, cleared on drop.
-pub struct WaitEntry<'a> {
-    board: &'a WaitTable,
+struct WaitEntry<'a> {
+    table: &'a WaitTable,
     index: usize,
     entry: Entry,
 }
 
 impl WaitEntry<'_> {
-    pub fn show(&mut self, text: String) {
+    fn show(&mut self, text: String) {
         let text = shortened(text);
         if text != self.entry.text {
             self.entry.text = text;
-            self.board.write(self.index, &self.entry);
+            self.table.write(self.index, &self.entry);
         }
     }
 }
@@ -152,17 +175,17 @@ impl WaitEntry<'_> {
 impl Drop for WaitEntry<'_> {
     fn drop(&mut self) {
         self.entry.thread = 0;
-        self.board.write(self.index, &self.entry);
-        self.board.taken.fetch_and(!(1 << self.index), Release);
+        self.table.write(self.index, &self.entry);
+        self.table.taken.fetch_and(!(1 << self.index), Release);
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::fuzz::encodes_back::<Entry>(bytes);
-    let notices = notices(bytes);
-    assert!(notices.len() <= bytes.len().div_ceil(ENTRY_SIZE));
-    assert!(notices.iter().all(|notice| notice.thread != 0 && notice.text.len() <= TEXT_MAX));
+    crate::wire::encodes_back::<Entry>(bytes);
+    let waits = waits(bytes);
+    assert!(waits.len() <= bytes.len().div_ceil(ENTRY_SIZE));
+    assert!(waits.iter().all(|wait| wait.thread != 0 && wait.text.len() <= TEXT_MAX));
 }
 
 #[cfg(all(test, not(loom)))]
@@ -173,22 +196,22 @@ mod tests {
 
     proptest! {
         #[test]
-        fn notices_read_back_until_they_are_dropped(texts in prop::collection::vec(".{1,300}", 0..4)) {
-            let board = WaitTable::new()?;
+        fn waits_read_back_until_they_are_dropped(texts in prop::collection::vec(".{1,300}", 0..4)) {
+            let table = WaitTable::new()?;
             let post = |text: &String| {
-                let mut posting = board.claim(Duration::ZERO).unwrap();
-                posting.show(text.clone());
-                posting
+                let mut entry = table.claim(Duration::ZERO).unwrap();
+                entry.show(text.clone());
+                entry
             };
-            let postings: Vec<_> = texts.iter().map(post).collect();
-            let notices = read(board.file());
-            prop_assert_eq!(notices.len(), texts.len());
-            for (notice, text) in notices.iter().zip(&texts) {
-                prop_assert!(text.starts_with(&notice.text));
-                prop_assert!(notice.text.len() >= text.len().min(TEXT_MAX - 3));
+            let entrys: Vec<_> = texts.iter().map(post).collect();
+            let waits = read(table.file());
+            prop_assert_eq!(waits.len(), texts.len());
+            for (wait, text) in waits.iter().zip(&texts) {
+                prop_assert!(text.starts_with(&wait.text));
+                prop_assert!(wait.text.len() >= text.len().min(TEXT_MAX - 3));
             }
-            drop(postings);
-            prop_assert_eq!(read(board.file()), []);
+            drop(entrys);
+            prop_assert_eq!(read(table.file()), []);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod counters;
 mod event;
-mod flavour;
+mod library_variant;
 mod summary;
 mod trace;
 mod trace_file;
@@ -38,7 +38,7 @@ pub fn now() -> u64 {
 
 /// Turns on what the settings ask for, once the job is up.
 pub fn begin(rank: Rank, size: Rank) -> Result<()> {
-    let counting = settings::STATS.get()? || flavour::is_statistics_library();
+    let counting = settings::STATS.get()? || library_variant::is_statistics_library();
     let folder = settings::TRACE.get()?;
     OWNER.store(process::id(), Relaxed);
     if let Some(folder) = &folder {

@@ -1,27 +1,37 @@
 //! The one runtime of the process, from init to term.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use super::context::Identity;
 use super::parts::Runtime;
 use super::wait;
 use crate::sync::epoch::{RuntimeGuard, RuntimePtr};
-use crate::{ErrorKind, Rank, Result};
+use crate::{ErrorKind, Rank, Result, settings};
 
 pub(super) static CURRENT: RuntimePtr<Runtime> = RuntimePtr::empty();
 /// The packed identity while the rank is up, else 0. Signal handlers read it.
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
-/// Makes init and term take turns.
+/// Only chooses messages, so it orders nothing.
+static WAS_INITIALIZED: AtomicBool = AtomicBool::new(false);
+/// Held during init and during term.
 pub(super) static INIT_LOCK: Mutex<()> = Mutex::new(());
 
 /// Makes `runtime` the one that calls use.
 pub(super) fn publish(runtime: Arc<Runtime>) {
     let Identity { rank, size, local_rank, local_size } = runtime.identity();
+    if !WAS_INITIALIZED.swap(true, Relaxed) && rank == 0 {
+        settings::warn_of_unknown();
+    }
     CURRENT.replace(Some(runtime));
     let fields = [local_size, local_rank, size, rank];
     IDENTITY.store(fields.iter().fold(0, |word, field| word << 16 | u64::from(*field)), Release);
+}
+
+/// Whether an init has succeeded in this process.
+pub fn was_ever_initialized() -> bool {
+    WAS_INITIALIZED.load(Relaxed)
 }
 
 /// Makes [`identity`] give `None`. False if it did already.
@@ -44,8 +54,10 @@ pub fn with<T>(call: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
     if CURRENT.is_empty() {
         return Err(ErrorKind::NotInitialized.into());
     }
-    let stay = RuntimeGuard::new();
-    call(CURRENT.visit(&stay).ok_or(ErrorKind::NotInitialized)?)
+    let guard = RuntimeGuard::new();
+    let runtime = CURRENT.visit(&guard).ok_or(ErrorKind::NotInitialized)?;
+    call(runtime)
+        .map_err(|error| error.look_up_peer(|rank| runtime.context.transport.peer_state(rank)))
 }
 
 /// One step of a program's own spin loop. With more ranks than cores it sometimes yields.

@@ -28,17 +28,17 @@ impl AmHandler for Runtime {
             }
             ActiveMessage::Reply { id, served } => self.rpc.on_reply(id, served.then_some(bytes)),
             ActiveMessage::Passive { id } => self.passive.on_message(from, id, bytes),
-            ActiveMessage::Retracted { id } => self.passive.on_retract(from, id),
-            ActiveMessage::Taken { id } => self.rendezvous.on_ack(from, id),
+            ActiveMessage::Cancel { id } => self.passive.on_retract(from, id),
+            ActiveMessage::Ack { id } => self.rendezvous.on_ack(from, id),
             ActiveMessage::Eager { tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
                 self.tagged.on_message(envelope, Body::Eager(bytes.to_vec(), None));
             }
-            ActiveMessage::Overdraft { id, tag } => {
+            ActiveMessage::EagerNoCredit { id, tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
                 self.tagged.on_message(envelope, Body::Eager(bytes.to_vec(), Some(id)));
             }
-            ActiveMessage::Offer { id, tag, segment, offset, size } => {
+            ActiveMessage::ReadyToSend { id, tag, segment, offset, size } => {
                 self.tagged.on_message(
                     Envelope { source: from, tag, size },
                     Body::Offered { id, segment, offset },

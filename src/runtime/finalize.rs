@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::current::{self, CURRENT, INIT_LOCK, with};
+use super::grace_period::GracePeriod;
 use super::parts::Runtime;
 use crate::error::ensure;
 use crate::peer_state::PeerState;
@@ -14,19 +15,20 @@ use crate::transport::shm::node::WaitChannel;
 use crate::{Result, Timeout, os};
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
-const STRAGGLERS: Duration = Duration::from_millis(200);
-/// How long a signal handler that has interrupted a call waits for the rank's ending.
-const HANDLER_PATIENCE: Duration = Duration::from_secs(2);
+const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long a signal handler that has interrupted a call waits for the rank to leave.
+const SIGNAL_HANDLER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Leaves the job without waiting for the other ranks. What this rank has posted still arrives.
 pub fn term(_timeout: Timeout) -> Result<()> {
     // The child of a fork stops here, before a lock that another thread may have held.
     ensure!(!CURRENT.is_empty(), NotInitialized, "this process is in no job");
     ensure!(current::clear_identity(), NotInitialized, "this process is leaving its job");
+    let _grace_period = GracePeriod::begin();
     if epoch::is_held_here() {
         return with(|runtime| {
             let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
-            if !run_aside(leave, is_hopeless) {
+            if !run_on_other_thread(leave, is_hopeless) {
                 leave_abruptly(runtime);
             }
             Ok(())
@@ -34,14 +36,14 @@ pub fn term(_timeout: Timeout) -> Result<()> {
     }
     leave();
     let start = Instant::now();
-    while !epoch::collect() && start.elapsed() < STRAGGLERS {
+    while !epoch::collect() && start.elapsed() < OTHER_CALLS_TIMEOUT {
         std::thread::sleep(Duration::from_micros(100));
     }
     Ok(())
 }
 
 fn leave() {
-    let _turn = lock(&INIT_LOCK);
+    let _init_lock = lock(&INIT_LOCK);
     if let Some(runtime) = CURRENT.replace(None) {
         close(&runtime, PeerState::Left);
     }
@@ -49,14 +51,14 @@ fn leave() {
 
 /// For a signal handler that has interrupted a call, which may hold any lock that `work` needs:
 /// another thread does it, and this one waits a bounded time. False if it has not finished.
-fn run_aside(work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
-    let Ok(thread) = os::thread::spawn("gaspi-ending", work) else {
+fn run_on_other_thread(work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
+    let Ok(thread) = os::thread::spawn("gaspi-finalize", work) else {
         work();
         return true;
     };
     let start = Instant::now();
     while !thread.is_finished() {
-        if is_hopeless() || start.elapsed() > HANDLER_PATIENCE {
+        if is_hopeless() || start.elapsed() > SIGNAL_HANDLER_TIMEOUT {
             return false;
         }
         std::thread::sleep(Duration::from_micros(100));
@@ -69,6 +71,7 @@ pub(super) fn watch_process() {
     extern "C" fn in_child() {
         current::clear_identity();
         CURRENT.forget();
+        GracePeriod::cancel();
     }
     fn flush_current() {
         let _ = with(|runtime| {
@@ -80,7 +83,7 @@ pub(super) fn watch_process() {
         if !epoch::is_held_here() {
             flush_current();
         } else if with(|runtime| Ok(has_interrupted_network(runtime))) == Ok(false) {
-            run_aside(flush_current, || false);
+            run_on_other_thread(flush_current, || false);
         }
     }
     static HOOKS: Once = Once::new();
@@ -117,7 +120,7 @@ fn flush_on_exit(runtime: &Runtime) {
 
 /// Ends this rank's part. It takes no lock that a call holds while it sleeps.
 pub(super) fn close(runtime: &Runtime, how: PeerState) {
-    // The events' fences publish it.
+    // The fence in each `wake` below publishes this store.
     runtime.context.closed.store(true, Relaxed);
     for channel in [
         WaitChannel::Progress,

@@ -2,8 +2,8 @@
 
 use super::am::message::{ActiveMessage, split_eager};
 use super::init::Card;
-use crate::fuzz::encodes_back;
 use crate::wire::Wire;
+use crate::wire::encodes_back;
 
 pub fn message(bytes: &[u8]) {
     encodes_back::<ActiveMessage>(bytes);

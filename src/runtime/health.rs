@@ -20,21 +20,24 @@ use crate::transport::request::Failure;
 use crate::transport::shm::node::WaitChannel;
 use crate::{Error, Rank, Result, Timeout, settings};
 
-/// The longest that news of a death takes between nodes.
-const DEATH_NEWS: Duration = Duration::from_secs(2);
+/// The longest that the failure detector takes to tell all nodes of a death.
+const DEATH_REPORT_TIME: Duration = Duration::from_secs(2);
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Dead(rank) => error!(General, "rank {rank} is dead"),
+            Failure::Dead(rank) => {
+                error!(General, "rank {rank} is dead").with_peer(rank, PeerState::Dead)
+            }
             Failure::Unserved(rank) => {
                 error!(General, "rank {rank} has left the job or deleted the segment")
+                    .with_peer(rank, PeerState::Present)
             }
         }
     }
 }
 
-/// What this rank knows and does about the others' lives.
+/// The calls that ask whether other ranks are alive, and the one that ends them.
 pub struct Health {
     context: Arc<Context>,
     rpc: Arc<Rpc>,
@@ -80,11 +83,11 @@ impl Health {
             && self.context.transport.is_present(rank)
         {
             // A rank that is silent for longer and still not dead is stopped, and its host answers.
-            let patience = settings::LINK_TIMEOUT.get()?.saturating_add(DEATH_NEWS);
+            let silence_limit = settings::LINK_TIMEOUT.get()?.saturating_add(DEATH_REPORT_TIME);
             outcome = self.rpc.send_confirmed(
                 rank,
                 (0, &ActiveMessage::Ping),
-                ("ping", patience),
+                ("ping", silence_limit),
                 &Deadline::new(timeout),
             );
         }
@@ -101,13 +104,13 @@ impl Health {
         ensure!(rank != self.context.identity.rank, Rank, "rank {rank} cannot kill itself");
         self.acknowledge_end(rank);
         match self.context.transport.map.local_rank(rank) {
-            Some(member) => {
-                let victim = &self.context.transport.node.ranks()[member];
-                // RcuPtr by the event's fence.
+            Some(local) => {
+                let victim = &self.context.transport.node.ranks()[local];
+                // The fence in `wake` publishes this store.
                 victim.kill_requested.store(1, Relaxed);
                 victim.event(WaitChannel::Service).wake();
             }
-            // Unlike the fabric's own order, a message passes a firewall that drops datagrams.
+            // A firewall may drop the failure detector's datagram, but passes an active message.
             None => am_send(&self.context, rank, &ActiveMessage::Kill, &[])?,
         }
         wait::until(
@@ -117,18 +120,19 @@ impl Health {
             |poll| {
                 poll.describe(|| format!("proc_kill: rank {rank} has not ended"));
                 Ok((!self.context.transport.is_present(rank)
-                    || (poll.check_failures && self.press_kill(rank)))
+                    || (poll.check_failures && self.force_kill(rank)))
                 .then_some(()))
             },
         )
     }
 
-    /// Makes a rank that does not end by itself do so. True if it has, though it is still present.
-    fn press_kill(&self, rank: Rank) -> bool {
-        let Some(member) = self.context.transport.map.local_rank(rank) else {
+    /// Ends a rank that has not reacted, perhaps because it is stopped. True if it is known to have
+    /// ended, although its state does not show that yet.
+    fn force_kill(&self, rank: Rank) -> bool {
+        let Some(local) = self.context.transport.map.local_rank(rank) else {
             return self.context.transport.fabric().kill(rank);
         };
-        let thread = self.context.transport.node.thread_of(member);
+        let thread = self.context.transport.node.thread_of(local);
         if let Some(thread) = thread.filter(|thread| is_stopped(thread.as_raw_nonzero().get())) {
             // A stopped rank has to run to end. If it has ended already, all is well.
             let _ = kill_process(thread, Signal::CONT);

@@ -12,6 +12,7 @@ pub mod fast_path;
 mod finalize;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod grace_period;
 mod health;
 mod init;
 mod p2p;
@@ -23,8 +24,9 @@ mod service;
 mod wait;
 
 pub use context::Identity;
-pub use current::{identity, idle, with};
+pub use current::{identity, idle, was_ever_initialized, with};
 pub use finalize::term;
+pub use grace_period::delay_error_after_term;
 pub use init::init;
 pub use p2p::tagged::{Envelope, Selector};
 pub use parts::Runtime;

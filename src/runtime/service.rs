@@ -13,14 +13,15 @@ use crate::sync::{epoch, lock};
 use crate::transport::shm::node::WaitChannel;
 use crate::{Result, log, os};
 
-/// How often it frees what had to wait, and how often it moves collectives on that nobody waits in.
+/// How often the thread frees retired memory.
 const IDLE_TICK: Duration = Duration::from_secs(1);
-const TENDING_TICK: Duration = Duration::from_millis(10);
+/// How often it advances collectives that have timed out, in which no thread waits.
+const PROGRESS_TICK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct Service {
     thread: Mutex<Option<JoinHandle<()>>>,
-    /// RcuPtr by the service event's fences.
+    /// The fences of the service thread's event count publish it.
     stop: Arc<AtomicBool>,
 }
 
@@ -63,7 +64,7 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
     let event = context.transport.event(WaitChannel::Service);
     let mut last_error = None;
     loop {
-        let armed = event.prepare_wait();
+        let key = event.prepare_wait();
         if context.transport.node.own().kill_requested.load(Relaxed) != 0 {
             die();
         }
@@ -78,6 +79,6 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
         let tending = collectives.tend_collectives();
         collectives.free_deleted_groups();
         epoch::collect();
-        event.sleep(armed, if tending { TENDING_TICK } else { IDLE_TICK });
+        event.sleep(key, if tending { PROGRESS_TICK } else { IDLE_TICK });
     }
 }

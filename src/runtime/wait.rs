@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::context::Context;
-use crate::diagnostics::wait_table::WaitEntry;
+use crate::diagnostics::wait_table::WaitReport;
 use crate::error::error;
 use crate::sync::event_count::{EventCount, WaitKey};
 use crate::timeout::Deadline;
@@ -13,13 +13,13 @@ use crate::transport::ofi::Fabric;
 use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Result, Timeout};
 
-/// Probes between two looks at the clock.
+/// Probes between two readings of the clock.
 const SPINS: u32 = 128;
 const SPIN_TIME: Duration = Duration::from_micros(20);
 /// Waking from sleep takes tens of microseconds, which is little after this long.
 const YIELD_TIME: Duration = Duration::from_millis(2);
 const OVERSUBSCRIBED_YIELD_TIME: Duration = Duration::from_micros(300);
-/// Nobody rings for a death, so sleepers poll this often.
+/// Nobody wakes a sleeper when a rank dies, so sleepers check this often.
 const TICK: Duration = Duration::from_millis(100);
 /// A program's fruitless polls between two yields.
 const POLLS_PER_YIELD: u32 = 8;
@@ -29,8 +29,8 @@ const POLLS_PER_YIELD: u32 = 8;
 pub(super) struct PollContext {
     /// There is time to check for failures.
     pub check_failures: bool,
-    wants_notice: bool,
-    notice: Option<String>,
+    wants_description: bool,
+    description: Option<String>,
 }
 
 impl PollContext {
@@ -38,13 +38,13 @@ impl PollContext {
     /// a few timeouts a second.
     #[inline]
     pub fn describe(&mut self, text: impl FnOnce() -> String) {
-        if self.wants_notice {
-            self.notice = Some(text());
+        if self.wants_description {
+            self.description = Some(text());
         }
     }
 }
 
-/// The spins before a poll at the clock. Most waits need only their first.
+/// The probes that are left before the clock is read. Most waits end within their first budget.
 pub(super) struct SpinBudget(u32);
 
 impl SpinBudget {
@@ -71,7 +71,8 @@ impl SpinBudget {
 #[derive(Clone, Copy)]
 enum Phase {
     Awake,
-    WaitKey(WaitKey),
+    /// The event count is prepared, and the last probe before sleeping is under way.
+    AboutToSleep(WaitKey),
     /// The time is up, and the last probe is under way.
     Expired,
 }
@@ -84,13 +85,13 @@ struct Waiter<'a> {
     phase: Phase,
     /// How much of the call had passed when this wait began or last served the network.
     began: Option<Duration>,
-    /// The same for the last check_failures probe.
+    /// The same for the last probe that checked for failures.
     checked: Duration,
-    posting: Option<WaitEntry<'a>>,
+    report: WaitReport<'a>,
 }
 
 /// Probes until it gives a value or an error, or the time is up. Whoever makes the probe succeed
-/// must ring `event`.
+/// must wake `event`.
 #[inline]
 pub(super) fn until<T>(
     context: &Context,
@@ -119,7 +120,7 @@ pub(super) fn until_polling<T>(
         phase,
         began: None,
         checked: Duration::ZERO,
-        posting: None,
+        report: WaitReport::new(&context.wait_table),
     };
     let mut poll = PollContext::default();
     let mut pause = if fabric.is_some() {
@@ -157,8 +158,8 @@ impl Waiter<'_> {
         if context.closed.load(Relaxed) {
             return Err(error!(NotInitialized, "another thread ended the job during the call"));
         }
-        if let Some(text) = std::mem::take(poll).notice {
-            self.post_notice(text);
+        if let Some(text) = std::mem::take(poll).description {
+            self.report_wait(text);
         }
         match self.phase {
             Phase::Expired => {
@@ -168,9 +169,9 @@ impl Waiter<'_> {
             _ if self.deadline.expired() => {
                 self.poll();
                 (self.phase, poll.check_failures) = (Phase::Expired, true);
-                poll.wants_notice = context.wait_table.wants_timeout();
+                poll.wants_description = context.wait_table.wants_timeout();
             }
-            Phase::WaitKey(armed) => self.sleep(armed),
+            Phase::AboutToSleep(key) => self.sleep(key),
             Phase::Awake => return Ok(self.stay_awake(poll)),
         }
         Ok(SpinBudget::NONE)
@@ -179,17 +180,17 @@ impl Waiter<'_> {
     fn stay_awake(&mut self, poll: &mut PollContext) -> SpinBudget {
         let (context, elapsed) = (self.context, self.deadline.elapsed());
         let idle = elapsed - *self.began.get_or_insert(elapsed);
-        let is_tired =
+        let should_sleep =
             idle >= if context.oversubscribed { OVERSUBSCRIBED_YIELD_TIME } else { YIELD_TIME };
-        if is_tired || elapsed - self.checked >= TICK {
-            (self.checked, poll.check_failures, poll.wants_notice) =
+        if should_sleep || elapsed - self.checked >= TICK {
+            (self.checked, poll.check_failures, poll.wants_description) =
                 (elapsed, true, elapsed >= TICK);
         }
-        if is_tired {
-            self.phase = Phase::WaitKey(self.event.prepare_wait());
+        if should_sleep {
+            self.phase = Phase::AboutToSleep(self.event.prepare_wait());
         } else if self.poll() {
-            // Peers are served fastest by a thread that has a core and nothing else to do. A thread
-            // in a passive receive usually has none.
+            // The network had work, so stay awake to serve more of it. A thread in a passive receive
+            // does not, since it usually shares its core with one that computes.
             if !context.oversubscribed
                 && !std::ptr::eq(self.event, context.transport.event(WaitChannel::Passive))
             {
@@ -207,23 +208,18 @@ impl Waiter<'_> {
         self.fabric.is_some_and(Fabric::poll)
     }
 
-    fn post_notice(&mut self, text: String) {
+    fn report_wait(&mut self, text: String) {
         if let Phase::Expired = self.phase {
             return self.context.wait_table.show_timeout(&text);
         }
-        if self.posting.is_none() {
-            self.posting = self.context.wait_table.claim(self.deadline.elapsed());
-        }
-        if let Some(posting) = &mut self.posting {
-            posting.show(text);
-        }
+        self.report.show(self.deadline.elapsed(), text);
     }
 
-    fn sleep(&mut self, armed: WaitKey) {
+    fn sleep(&mut self, key: WaitKey) {
         if let Some(fabric) = self.context.transport.network() {
             fabric.hand_over();
         }
-        self.event.sleep(armed, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
+        self.event.sleep(key, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
         self.phase = Phase::Awake;
     }
 }

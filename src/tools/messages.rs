@@ -168,8 +168,8 @@ wire_struct! {
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::fuzz::frames_encode_back::<Order>(bytes);
-    crate::fuzz::frames_encode_back::<Report>(bytes);
+    crate::bootstrap::frame::frames_encode_back::<Order>(bytes);
+    crate::bootstrap::frame::frames_encode_back::<Report>(bytes);
 }
 
 #[cfg(test)]

@@ -200,7 +200,7 @@ impl<'a> Lock<'a> {
             if deadline.expired() {
                 return Err(ErrorKind::Timeout.into());
             }
-            vigil.nap((window, signal), TICK, || self.describe(&present))?;
+            vigil.step((window, signal), TICK, || self.describe(&present))?;
         }
     }
 

@@ -182,7 +182,7 @@ fn collect(connections: &mut [(Rank, Connection)], root: Rank, record: &[u8]) ->
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    use crate::fuzz::frames_encode_back;
+    use crate::bootstrap::frame::frames_encode_back;
 
     frames_encode_back::<handshake::Hello>(bytes);
     frames_encode_back::<handshake::Verdict>(bytes);

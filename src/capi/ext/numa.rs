@@ -52,7 +52,7 @@ fn pin(node: u16) -> Result<()> {
     numa::pin_to_node(node).map_err(|error| error!(General, "pinning to NUMA node {node}: {error}"))
 }
 
-twins! {
+weak_aliases! {
     gaspi_numa_socket = pgaspi_numa_socket,
     gaspi_set_socket_affinity = pgaspi_set_socket_affinity,
 }

@@ -129,7 +129,7 @@ fn write_stdout(text: &[u8]) {
     unsafe { libgaspi_write_stdout(text.as_ptr(), text.len()) }
 }
 
-twins! {
+weak_aliases! {
     gaspi_error_str = pgaspi_error_str,
     gaspi_printf = pgaspi_printf,
     gaspi_printf_to = pgaspi_printf_to,

@@ -69,7 +69,7 @@ pub extern "C" fn pgaspi_delay() {
     runtime::idle();
 }
 
-twins! {
+weak_aliases! {
     gaspi_initialized = pgaspi_initialized,
     gaspi_proc_local_rank = pgaspi_proc_local_rank,
     gaspi_proc_local_num = pgaspi_proc_local_num,
@@ -78,6 +78,6 @@ twins! {
 }
 
 #[cfg(not(feature = "abi-1-5"))]
-twins! {
+weak_aliases! {
     gaspi_delay = pgaspi_delay,
 }

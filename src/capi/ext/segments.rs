@@ -49,13 +49,13 @@ pub extern "C" fn pgaspi_notifications_space_size() -> gaspi_number_t {
     notifications.saturating_mul(4).saturating_add(64)
 }
 
-twins! {
+weak_aliases! {
     gaspi_segment_avail_local = pgaspi_segment_avail_local,
     gaspi_segment_size = pgaspi_segment_size,
     gaspi_rw_list_elem_max = pgaspi_rw_list_elem_max,
 }
 
 #[cfg(not(feature = "abi-1-5"))]
-twins! {
+weak_aliases! {
     gaspi_notifications_space_size = pgaspi_notifications_space_size,
 }

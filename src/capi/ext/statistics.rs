@@ -24,7 +24,7 @@ pub extern "C" fn pgaspi_statistic_print_counters() {
     observe::print_summary();
 }
 
-twins! {
+weak_aliases! {
     gaspi_statistic_counter_get_f = pgaspi_statistic_counter_get_f,
     gaspi_statistic_print_counters = pgaspi_statistic_print_counters,
 }

@@ -229,7 +229,7 @@ fn event(posted: Option<&(Direction, u64)>, rank: u16, queue: u8) -> Event {
     }
 }
 
-twins! {
+weak_aliases! {
     gaspi_operation_submit = pgaspi_operation_submit,
     gaspi_operation_list_submit = pgaspi_operation_list_submit,
     gaspi_operation_get_num_requests = pgaspi_operation_get_num_requests,

@@ -108,7 +108,7 @@ fn in_bytes(elements: Transfer, how: Combine) -> Transfer {
     Transfer { size: elements.size.saturating_mul(how.datatype.size() as u64), ..elements }
 }
 
-twins! {
+weak_aliases! {
     gaspi_rs_accumulate = pgaspi_rs_accumulate,
     gaspi_rs_accumulate_list = pgaspi_rs_accumulate_list,
 }

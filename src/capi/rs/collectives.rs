@@ -146,7 +146,7 @@ fn event(group: u8, size: u64) -> Event {
     Event::new(Kind::Collective).detail("group", group).detail("size", size)
 }
 
-twins! {
+weak_aliases! {
     gaspi_rs_broadcast = pgaspi_rs_broadcast,
     gaspi_rs_allgather = pgaspi_rs_allgather,
     gaspi_rs_alltoall = pgaspi_rs_alltoall,

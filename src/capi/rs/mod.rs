@@ -2,4 +2,5 @@
 
 mod accumulate;
 mod collectives;
+mod errors;
 mod tagged;

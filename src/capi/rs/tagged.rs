@@ -56,7 +56,8 @@ pub extern "C" fn pgaspi_rs_receive(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let (segment, selector) = (segment_id_local.get(), selector(source, tag, ignore));
-    call!(gaspi_rs_receive).observed(
+    call!(gaspi_rs_receive).serving(
+        timeout(timeout_ms),
         |found: Option<&Envelope>| {
             let event = Event::new(Kind::Receive);
             found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
@@ -87,7 +88,8 @@ pub extern "C" fn pgaspi_rs_probe(
     message: Out<gaspi_rs_message_t>,
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_rs_probe).observed(
+    call!(gaspi_rs_probe).serving(
+        timeout(timeout_ms),
         |_| Event::new(Kind::Receive).detail("tag", tag),
         |runtime| {
             message.check("message")?;
@@ -112,7 +114,7 @@ impl From<Envelope> for gaspi_rs_message_t {
     }
 }
 
-twins! {
+weak_aliases! {
     gaspi_rs_send = pgaspi_rs_send,
     gaspi_rs_receive = pgaspi_rs_receive,
     gaspi_rs_probe = pgaspi_rs_probe,

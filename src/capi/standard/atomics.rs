@@ -103,7 +103,7 @@ fn event(segment: gaspi_segment_id_t, offset: gaspi_offset_t, rank: gaspi_rank_t
     Event::new(Kind::Atomic).peer(rank).detail("segment", segment).detail("offset", offset)
 }
 
-twins! {
+weak_aliases! {
     gaspi_atomic_fetch_add = pgaspi_atomic_fetch_add,
     gaspi_atomic_compare_swap = pgaspi_atomic_compare_swap,
 }

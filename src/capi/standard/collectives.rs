@@ -133,7 +133,7 @@ fn event(group: gaspi_group_t, num: gaspi_number_t) -> Event {
     Event::new(Kind::Collective).detail("group", group).detail("elements", num)
 }
 
-twins! {
+weak_aliases! {
     gaspi_barrier = pgaspi_barrier,
     gaspi_allreduce = pgaspi_allreduce,
     gaspi_allreduce_user = pgaspi_allreduce_user,

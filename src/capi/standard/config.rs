@@ -25,7 +25,7 @@ pub extern "C" fn pgaspi_config_set(new_config: gaspi_config_t) -> gaspi_return_
     })
 }
 
-twins! {
+weak_aliases! {
     gaspi_config_get = pgaspi_config_get,
     gaspi_config_set = pgaspi_config_set,
 }

@@ -72,7 +72,7 @@ pub fn phrase(code: Code<gaspi_return_t>) -> &'static CStr {
     }
 }
 
-twins! {
+weak_aliases! {
     gaspi_print_error = pgaspi_print_error,
     gaspi_error_message = pgaspi_error_message,
 }

@@ -8,7 +8,7 @@ use crate::capi::prelude::*;
 /// groups.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_group_create(group: Out<gaspi_group_t>) -> gaspi_return_t {
-    call!(gaspi_group_create).with(|runtime| {
+    call!(gaspi_group_create).acting(|runtime| {
         group.check("group")?;
         group.store("group", runtime.collectives.group_create()?)
     })
@@ -32,7 +32,7 @@ pub extern "C" fn pgaspi_group_add(
     group: Small<gaspi_group_t>,
     rank: Small<gaspi_rank_t>,
 ) -> gaspi_return_t {
-    call!(gaspi_group_add).with(|runtime| runtime.collectives.group_add(group.get(), rank.get()))
+    call!(gaspi_group_add).acting(|runtime| runtime.collectives.group_add(group.get(), rank.get()))
 }
 
 /// Makes a group usable, once all of its members have called this. Their ids for it may differ.
@@ -91,7 +91,7 @@ pub extern "C" fn pgaspi_group_ranks(
     })
 }
 
-twins! {
+weak_aliases! {
     gaspi_group_create = pgaspi_group_create,
     gaspi_group_delete = pgaspi_group_delete,
     gaspi_group_add = pgaspi_group_add,

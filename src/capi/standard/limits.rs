@@ -146,7 +146,7 @@ pub fn store_limit<T>(output: Out<T>, limit: impl Fn(&Config) -> T) -> Result<()
     }
 }
 
-twins! {
+weak_aliases! {
     gaspi_group_max = pgaspi_group_max,
     gaspi_segment_max = pgaspi_segment_max,
     gaspi_queue_num = pgaspi_queue_num,

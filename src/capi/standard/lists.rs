@@ -234,7 +234,7 @@ impl List {
     }
 }
 
-twins! {
+weak_aliases! {
     gaspi_write_list = pgaspi_write_list,
     gaspi_read_list = pgaspi_read_list,
     gaspi_write_list_notify = pgaspi_write_list_notify,

@@ -55,7 +55,8 @@ pub extern "C" fn pgaspi_notify_waitsome(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_notify_waitsome).observed(
+        call!(gaspi_notify_waitsome).serving(
+            timeout(timeout_ms),
             |found: Option<&Option<u32>>| {
                 let event = Event::new(Kind::WaitSome).detail("segment", segment);
                 match found {
@@ -118,7 +119,7 @@ pub extern "C" fn pgaspi_notify_reset(
     })
 }
 
-twins! {
+weak_aliases! {
     gaspi_notify = pgaspi_notify,
     gaspi_notify_waitsome = pgaspi_notify_waitsome,
     gaspi_notify_reset = pgaspi_notify_reset,

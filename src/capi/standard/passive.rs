@@ -19,7 +19,8 @@ pub extern "C" fn pgaspi_passive_send(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let (segment, rank) = (segment_id_local.get(), rank.get());
-    call!(gaspi_passive_send).observed(
+    call!(gaspi_passive_send).serving(
+        timeout(timeout_ms),
         |_| Event::new(Kind::Send).peer(rank).bytes(size),
         |runtime| {
             check_not_empty(runtime, segment, size)?;
@@ -29,7 +30,8 @@ pub extern "C" fn pgaspi_passive_send(
 }
 
 /// Takes one message of up to size bytes from any rank into a local segment, and stores its
-/// sender. A receive that times out leaves nothing behind.
+/// sender. A receive that times out leaves nothing behind. If another thread calls gaspi_proc_term,
+/// a receive that waits fails two seconds later, so that the program can exit without stopping it.
 ///
 /// Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_NULLPTR; the segment and size
 /// errors of gaspi_passive_send; GASPI_ERR_INV_COMMSIZE if the message is longer than size.
@@ -42,7 +44,8 @@ pub extern "C" fn pgaspi_passive_receive(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let segment = segment_id_local.get();
-    call!(gaspi_passive_receive).observed(
+    call!(gaspi_passive_receive).serving(
+        timeout(timeout_ms),
         |sender| {
             let event = Event::new(Kind::Receive);
             sender.map_or(event, |&sender| event.peer(sender))
@@ -76,7 +79,7 @@ fn check_not_empty(runtime: &Runtime, segment: u8, size: gaspi_size_t) -> Result
     Ok(())
 }
 
-twins! {
+weak_aliases! {
     gaspi_passive_send = pgaspi_passive_send,
     gaspi_passive_receive = pgaspi_passive_receive,
     gaspi_passive_queue_purge = pgaspi_passive_queue_purge,

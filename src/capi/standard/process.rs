@@ -122,7 +122,7 @@ pub unsafe extern "C" fn pgaspi_state_vec_get(
     })
 }
 
-twins! {
+weak_aliases! {
     gaspi_version = pgaspi_version,
     gaspi_proc_init = pgaspi_proc_init,
     gaspi_proc_term = pgaspi_proc_term,

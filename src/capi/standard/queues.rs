@@ -44,7 +44,7 @@ pub extern "C" fn pgaspi_queue_create(
     queue: Out<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    call!(gaspi_queue_create).with(|runtime| {
+    call!(gaspi_queue_create).acting(|runtime| {
         queue.check("queue")?;
         queue.store("queue", runtime.queues.create()?)
     })
@@ -70,7 +70,7 @@ pub extern "C" fn pgaspi_queue_size(
         .with(|runtime| queue_size.store("queue_size", runtime.queues.size(queue.get())?))
 }
 
-twins! {
+weak_aliases! {
     gaspi_wait = pgaspi_wait,
     gaspi_queue_purge = pgaspi_queue_purge,
     gaspi_queue_create = pgaspi_queue_create,

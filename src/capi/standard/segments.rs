@@ -158,7 +158,7 @@ fn event(kind: Kind, segment: Small<gaspi_segment_id_t>) -> Event {
     Event::new(kind).detail("segment", segment.get())
 }
 
-twins! {
+weak_aliases! {
     gaspi_segment_alloc = pgaspi_segment_alloc,
     gaspi_segment_register = pgaspi_segment_register,
     gaspi_segment_create = pgaspi_segment_create,

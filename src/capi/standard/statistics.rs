@@ -82,7 +82,7 @@ pub extern "C" fn pgaspi_pcontrol(_argument: gaspi_pointer_t) -> gaspi_return_t 
     GASPI_SUCCESS
 }
 
-twins! {
+weak_aliases! {
     gaspi_statistic_verbosity_level = pgaspi_statistic_verbosity_level,
     gaspi_statistic_counter_max = pgaspi_statistic_counter_max,
     gaspi_statistic_counter_info = pgaspi_statistic_counter_info,

@@ -20,7 +20,7 @@ pub extern "C" fn pgaspi_time_ticks(ticks: Out<gaspi_cycles_t>) -> gaspi_return_
     call!(gaspi_time_ticks).run(|| ticks.store("ticks", ticks::now()))
 }
 
-twins! {
+weak_aliases! {
     gaspi_time_get = pgaspi_time_get,
     gaspi_time_ticks = pgaspi_time_ticks,
 }

@@ -137,7 +137,7 @@ pub fn transfer(
     Transfer { local_segment, local_offset, remote_segment, remote_offset, size }
 }
 
-twins! {
+weak_aliases! {
     gaspi_write = pgaspi_write,
     gaspi_read = pgaspi_read,
     gaspi_write_notify = pgaspi_write_notify,

@@ -17,7 +17,7 @@ wire_enum! {
         4 => Request { id: u64, segment: u8, generation: u64, offset: u64, request: Request },
         5 => Reply { id: u64, served: bool },
         6 => Passive { id: u64 },
-        7 => Taken { id: u64 },
+        7 => Ack { id: u64 },
         /// The sender has deleted a group whose commit was unfinished.
         8 => Withdrawn { members: u64, attempt: u64 },
         /// The combined contributions of `span` follow.
@@ -30,16 +30,16 @@ wire_enum! {
         /// A tagged message follows.
         13 => Eager { tag: u64 },
         /// A tagged message that the receiver has to read.
-        14 => Offer { id: u64, tag: u64, segment: Descriptor, offset: u64, size: u64 },
+        14 => ReadyToSend { id: u64, tag: u64, segment: Descriptor, offset: u64, size: u64 },
         /// Half of the credit for eager messages comes back.
         15 => Credit,
         /// The next chunk of a large collective follows.
         16 => Chunk { round: Round },
         17 => Consumed { round: Round },
         /// As `Eager`, from a sender that has no credit left.
-        18 => Overdraft { id: u64, tag: u64 },
+        18 => EagerNoCredit { id: u64, tag: u64 },
         /// The sender has purged its passive message.
-        19 => Retracted { id: u64 },
+        19 => Cancel { id: u64 },
     }
 }
 
@@ -112,10 +112,12 @@ impl ActiveMessage {
     /// thread asleep.
     pub fn channel(&self) -> WaitChannel {
         match self {
-            Self::Reply { .. } | Self::Taken { .. } | Self::Credit => WaitChannel::Progress,
-            Self::Eager { .. } | Self::Overdraft { .. } | Self::Offer { .. } => WaitChannel::Tagged,
+            Self::Reply { .. } | Self::Ack { .. } | Self::Credit => WaitChannel::Progress,
+            Self::Eager { .. } | Self::EagerNoCredit { .. } | Self::ReadyToSend { .. } => {
+                WaitChannel::Tagged
+            }
             Self::Chunk { .. } | Self::Consumed { .. } => WaitChannel::Collective,
-            Self::Passive { .. } | Self::Retracted { .. } => WaitChannel::Passive,
+            Self::Passive { .. } | Self::Cancel { .. } => WaitChannel::Passive,
             _ => WaitChannel::Service,
         }
     }

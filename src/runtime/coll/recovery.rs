@@ -35,8 +35,11 @@ pub(super) struct Recovery {
 
 fn absence(rank: Rank, peer_state: PeerState) -> Error {
     match peer_state {
-        PeerState::Dead => error!(General, "rank {rank} died without taking part"),
-        PeerState::Left => error!(General, "rank {rank} left the job without taking part"),
+        PeerState::Dead => {
+            error!(General, "rank {rank} died without taking part").with_peer(rank, peer_state)
+        }
+        PeerState::Left => error!(General, "rank {rank} left the job without taking part")
+            .with_peer(rank, PeerState::Left),
         PeerState::Present => error!(General, "rank {rank} deleted the group without taking part"),
     }
 }

@@ -105,19 +105,13 @@ impl Passive {
                 Ok(received.pop_front())
             },
         )?;
-        am_send_or_log(
-            &self.context,
-            message.sender,
-            &ActiveMessage::Taken { id: message.id },
-            &[],
-        );
+        am_send_or_log(&self.context, message.sender, &ActiveMessage::Ack { id: message.id }, &[]);
         Ok(message.sender)
     }
 
     /// Takes back the sends that timed out, unless a receive has taken them.
     pub fn purge(&self) -> Result<()> {
-        let retract =
-            |(rank, id)| am_send(&self.context, rank, &ActiveMessage::Retracted { id }, &[]);
+        let retract = |(rank, id)| am_send(&self.context, rank, &ActiveMessage::Cancel { id }, &[]);
         self.rendezvous.purge_passive().into_iter().try_for_each(retract)
     }
 

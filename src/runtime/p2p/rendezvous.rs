@@ -161,7 +161,8 @@ impl Rendezvous {
 pub fn check_receiver(rank: Rank, peer_state: PeerState) -> Result<()> {
     match peer_state {
         PeerState::Present => Ok(()),
-        PeerState::Left => Err(error!(General, "rank {rank} left the job without receiving")),
+        PeerState::Left => Err(error!(General, "rank {rank} left the job without receiving")
+            .with_peer(rank, peer_state)),
         PeerState::Dead => Err(Failure::Dead(rank).into()),
     }
 }

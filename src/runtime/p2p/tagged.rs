@@ -130,7 +130,7 @@ impl Tagged {
                 am_send(
                     &self.context,
                     rank,
-                    &ActiveMessage::Offer { id, tag, segment, offset, size },
+                    &ActiveMessage::ReadyToSend { id, tag, segment, offset, size },
                     &[],
                 )
             };
@@ -152,7 +152,7 @@ impl Tagged {
         let send = |id| {
             unreturned.fetch_add(1, Relaxed);
             let send = |bytes: &[u8]| {
-                am_send(&self.context, rank, &ActiveMessage::Overdraft { id, tag }, bytes)
+                am_send(&self.context, rank, &ActiveMessage::EagerNoCredit { id, tag }, bytes)
             };
             region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
         };
@@ -219,12 +219,12 @@ impl Tagged {
         match body {
             Some(Body::Offered { id, segment, offset: from }) => {
                 let fetched = self.fetch((source, segment, from), (&region, offset), envelope.size);
-                am_send_or_log(&self.context, source, &ActiveMessage::Taken { id }, &[]);
+                am_send_or_log(&self.context, source, &ActiveMessage::Ack { id }, &[]);
                 return fetched.map(|()| envelope);
             }
             Some(Body::Eager(bytes, _)) if !region.store(offset, &bytes) => return Err(deleted()),
             Some(Body::Eager(_, Some(id))) => {
-                am_send_or_log(&self.context, source, &ActiveMessage::Taken { id }, &[])
+                am_send_or_log(&self.context, source, &ActiveMessage::Ack { id }, &[])
             }
             _ => {}
         }
@@ -273,7 +273,8 @@ impl Tagged {
                 match source.filter(|_| found.is_none()) {
                     Some((rank, PeerState::Dead)) => Err(Failure::Dead(rank).into()),
                     Some((rank, PeerState::Left)) => {
-                        Err(error!(General, "rank {rank} left the job without sending"))
+                        Err(error!(General, "rank {rank} left the job without sending")
+                            .with_peer(rank, PeerState::Left))
                     }
                     _ => Ok(found),
                 }

@@ -2,7 +2,7 @@
 
 use super::open::Card;
 use super::packet::{Header, PACKET_MAX, Record};
-use crate::fuzz::encodes_back;
+use crate::wire::encodes_back;
 
 pub fn packet(bytes: &[u8]) {
     let Some((header, mut records)) = Header::parse(bytes) else { return };

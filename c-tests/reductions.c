@@ -75,7 +75,7 @@ CASE(buffers_are_any_memory_at_any_alignment, 1, 0) {
 }
 
 CASE(millions_of_elements, 1, DOWN) {
-    const gaspi_number_t counts[] = {2000001, 256, 70000};
+    const gaspi_number_t counts[] = {70001 + scaled(1930000), 256, 70000};
     gaspi_config_t config = current_config();
     config.allreduce_elem_max = counts[0];
     start_with(config);

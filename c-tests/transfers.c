@@ -312,7 +312,7 @@ CASE(writes_on_one_queue_apply_in_order, 1, 0) {
 }
 
 CASE(a_full_queue_of_large_transfers_is_accepted, 1, 0) {
-    gaspi_size_t size = ranks > 4 ? 64 * KIB : 256 * KIB;
+    gaspi_size_t size = ranks > 4 ? 64 * KIB : 64 * KIB + scaled(192 * KIB);
     char *data = create(0, 3 * size);
     fill(data, size, me);
     meet();

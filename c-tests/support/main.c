@@ -26,6 +26,10 @@ unsigned long parameter(const char *name, unsigned long otherwise) {
     return text && *text ? strtoul(text, NULL, 0) : otherwise;
 }
 
+unsigned long scaled(unsigned long usual) {
+    return (usual * parameter("C_TESTS_SCALE", 100) + 99) / 100;
+}
+
 const char *scratch_file(const char *name) {
     static char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);

@@ -78,6 +78,8 @@ extern const char *case_name;
 
 /* A number from the environment. */
 unsigned long parameter(const char *name, unsigned long otherwise);
+/* A count or size that a slow transport may reduce: C_TESTS_SCALE per cent of it, rounded up. */
+unsigned long scaled(unsigned long usual);
 /* A path in the job's scratch folder, valid until the next call. */
 const char *scratch_file(const char *name);
 /* Reports success early, for a rank that will not return from its case. Nobody meets it again. */

@@ -18,6 +18,8 @@ mount -t tmpfs tmpfs /guest/dev/shm
 mount -t tmpfs tmpfs /guest/run
 ln -s /proc/self/fd /guest/dev/fd
 mount --bind /guest/dev /dev
+# In each process, the verbs provider would search all of the kernel's symbols for a GPU driver.
+mount --bind /dev/null /guest/proc/kallsyms
 
 hostname localhost
 # shellcheck disable=SC3045 # BusyBox has the option.

@@ -16,6 +16,7 @@ mod launch;
 mod observing;
 mod packaging;
 mod printing;
+mod providers;
 mod rust;
 mod scale;
 mod self_check;

@@ -1,11 +1,12 @@
 //! Builds the program in `c-tests/`, chooses cases, shares them out among jobs and reads the results.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
-use crate::harness::{Output, Prefix, Program, Run, Scratch, Site, source};
+use crate::harness::compile::c_files;
+use crate::harness::{Output, Prefix, Program, Run, Scratch, Site};
 
 // The traits of c-tests/support/suite.h.
 pub const DOWN: u32 = 1;
@@ -36,14 +37,6 @@ pub struct Suite {
     named: bool,
     environment: Vec<(OsString, OsString)>,
     wrapper: Vec<OsString>,
-}
-
-/// The C files in a folder of the checkout.
-pub fn c_files(folder: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(source(folder)).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries.filter(|it| it.extension() == Some("c".as_ref())).collect();
-    files.sort();
-    files
 }
 
 fn matches(case: &Case, pattern: &str) -> bool {

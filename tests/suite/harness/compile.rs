@@ -107,6 +107,14 @@ impl Program {
     }
 }
 
+/// The C files in a folder of the checkout.
+pub fn c_files(folder: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(source(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = entries.filter(|it| it.extension() == Some("c".as_ref())).collect();
+    files.sort();
+    files
+}
+
 /// The inode's change time, which unlike the modification time no copy preserves.
 fn changed(file: &Path) -> Option<(i64, i64)> {
     fs::metadata(file).ok().map(|it| (it.ctime(), it.ctime_nsec()))

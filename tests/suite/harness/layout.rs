@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
+use super::double::{self, Provider};
 use super::guest::Guest;
 use super::hosts::Hosts;
 use super::{Prefix, Run, tools};
@@ -23,6 +24,8 @@ pub enum Layout {
     Verbs,
     /// The same with conda-forge's libfabric.
     CondaVerbs,
+    /// One node, on the libfabric test double. See [`double`].
+    Double(Provider),
 }
 
 impl Layout {
@@ -36,8 +39,12 @@ impl Layout {
                 environment
                     .push(("LD_LIBRARY_PATH", tools::conda("libfabric")?.join("lib").into()));
             }
+            Self::Double(provider) => {
+                environment.push(("GASPI_RS_LIBFABRIC", double::library()?.into()));
+                environment.push(("FI_DOUBLE_PROVIDER", provider.name().into()));
+            }
         }
-        if matches!(self, Self::Fabric | Self::CondaFabric | Self::Verbs | Self::CondaVerbs) {
+        if !matches!(self, Self::Node | Self::Hosts(_) | Self::CondaHosts(_)) {
             environment.push(("GASPI_RS_TRANSPORT", "fabric".into()));
         }
         let hosts = match self {
@@ -129,5 +136,19 @@ macro_rules! in_layouts {
                 }
             )+
         }
+    };
+}
+
+/// The same as [`in_layouts!`], with one test for each provider of the libfabric test double.
+#[macro_export]
+macro_rules! on_providers {
+    ($test:ident) => {
+        $crate::in_layouts!(
+            $test: verbs = Double($crate::harness::double::Provider::Verbs),
+            efa = Double($crate::harness::double::Provider::Efa),
+            cxi = Double($crate::harness::double::Provider::Cxi),
+            psm3 = Double($crate::harness::double::Provider::Psm3),
+            opx = Double($crate::harness::double::Provider::Opx),
+        );
     };
 }

@@ -14,6 +14,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod compile;
+pub mod double;
 pub mod guest;
 pub mod hosts;
 pub mod layout;

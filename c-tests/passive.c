@@ -266,3 +266,25 @@ CASE(a_server_fails_only_two_seconds_after_term, 1, DOWN) {
     AT_MOST(term_began + 1990, server_failed_at);
     AT_MOST(now_ms() - term_ended, 4000);
 }
+
+CASE(unreceived_messages_take_a_few_mebibytes, 1, 0) {
+    enum { SENDS = 1000, SIZE = 65535 };
+    char *data = create(0, SENDS + 2 * SIZE);
+    fill(data, SENDS + SIZE, 1);
+    long before = footprint().memory_kib;
+    for (int i = 0; me == last && i < SENDS; i++) TIMES_OUT(gaspi_passive_send(0, i, 0, SIZE, TEST));
+    meet();
+    gaspi_rank_t sender;
+    GIVES(me ? GASPI_TIMEOUT : GASPI_SUCCESS,
+          gaspi_passive_receive(0, SENDS + SIZE, &sender, SIZE, me ? TEST : BLOCK));
+    AT_MOST(footprint().memory_kib - before, 32 * 1024);
+    if (last == 0) OK(gaspi_passive_queue_purge(BLOCK));
+    if (last == 0) return;
+    for (int i = 0; me == last && i < 100; i++) OK(gaspi_passive_send(0, i, 0, SIZE, BLOCK));
+    for (int i = 1; me == 0 && i < 100; i++) {
+        EQUAL(receive(SENDS + SIZE, SIZE), last);
+        CHECK(memcmp(data + SENDS + SIZE, data + i, SIZE) == 0);
+    }
+    meet();
+    check_nothing_waits();
+}

@@ -109,9 +109,9 @@ CASE(a_message_that_is_too_long_stays_queued, 1, 0) {
     check_nothing_waits();
 }
 
-/* More than may be on offer to one rank. Those beyond go out as the first ones are taken. */
+/* More than may be pending at one rank. Those beyond go out as the first ones are taken. */
 CASE(a_thousand_unfinished_sends_each_deliver_once, 2, 0) {
-    enum { ON_OFFER = 1024, SENDS = ON_OFFER + 20, SIZE = 4100 };
+    enum { PENDING = 1024, SENDS = PENDING + 20, SIZE = 4100 };
     create(0, 2 * SIZE);
     for (int tag = 0; me == 0 && tag < SENDS; tag++)
         TIMES_OUT(gaspi_rs_send(0, 0, SIZE, 1, tag, TEST));
@@ -125,7 +125,7 @@ CASE(a_thousand_unfinished_sends_each_deliver_once, 2, 0) {
     for (int tag = 0; me == 1 && tag < SENDS; tag++)
         OK(gaspi_rs_receive(0, SIZE, SIZE, 0, tag, 0, NULL, BLOCK));
     for (int i = 0; me == 0 && i < SENDS; i++)
-        OK(gaspi_rs_send(0, 0, SIZE, 1, (ON_OFFER + i) % SENDS, BLOCK));
+        OK(gaspi_rs_send(0, 0, SIZE, 1, (PENDING + i) % SENDS, BLOCK));
     check_nothing_waits();
 }
 
@@ -196,4 +196,20 @@ CASE(a_dead_ranks_messages_arrive_and_then_it_fails, 2, DEATHS) {
     TIMES_OUT(gaspi_rs_probe(ANY, ANY_TAG, &message, BRIEF));
     GIVES(GASPI_ERROR, gaspi_rs_send(0, 0, 8, last, 0, BLOCK));
     GIVES(GASPI_ERROR, gaspi_rs_send(0, 0, MIB, last, 0, BLOCK));
+}
+
+/* Each rank sends to itself, since the sender's records are the same on every transport. */
+CASE(sends_that_are_never_repeated_take_bounded_memory, 1, OWN_JOB) {
+    enum { SIZE = 4100, WARM_UP = 17000, SENDS = 40000 };
+    start();
+    create(0, 2 * SIZE);
+    long before = 0;
+    for (long tag = 0; me == 0 && tag < SENDS; tag++) {
+        if (tag == WARM_UP) before = footprint().memory_kib;
+        TIMES_OUT(gaspi_rs_send(0, 0, SIZE, me, tag, TEST));
+        OK(gaspi_rs_receive(0, SIZE, SIZE, me, tag, 0, NULL, BLOCK));
+    }
+    if (me == 0) AT_MOST(footprint().memory_kib - before, 1024);
+    if (me == 0) OK(gaspi_rs_send(0, 0, SIZE, me, SENDS - 10000, TEST));
+    check_nothing_waits();
 }

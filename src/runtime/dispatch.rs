@@ -1,7 +1,7 @@
 //! Hands each active message that arrives to the part of the runtime that it is for.
 
 use super::am::message::ActiveMessage;
-use super::p2p::tagged::{Body, Envelope};
+use super::p2p::matching::{Body, Envelope};
 use super::parts::Runtime;
 use crate::diagnostics::logger;
 use crate::failure_detector::die;
@@ -28,7 +28,7 @@ impl AmHandler for Runtime {
             }
             ActiveMessage::Reply { id, served } => self.rpc.on_reply(id, served.then_some(bytes)),
             ActiveMessage::Passive { id } => self.passive.on_message(from, id, bytes),
-            ActiveMessage::Cancel { id } => self.passive.on_retract(from, id),
+            ActiveMessage::Cancel { id } => self.passive.on_cancel(from, id),
             ActiveMessage::Ack { id } => self.rendezvous.on_ack(from, id),
             ActiveMessage::Eager { tag } => {
                 let envelope = Envelope { source: from, tag, size: bytes.len() as u64 };
@@ -41,7 +41,7 @@ impl AmHandler for Runtime {
             ActiveMessage::ReadyToSend { id, tag, segment, offset, size } => {
                 self.tagged.on_message(
                     Envelope { source: from, tag, size },
-                    Body::Offered { id, segment, offset },
+                    Body::Rendezvous { id, segment, offset },
                 );
             }
             ActiveMessage::Credit => self.tagged.on_credit(from),

@@ -28,7 +28,7 @@ pub use current::{identity, idle, was_ever_initialized, with};
 pub use finalize::term;
 pub use grace_period::delay_error_after_term;
 pub use init::init;
-pub use p2p::tagged::{Envelope, Selector};
+pub use p2p::matching::{Envelope, Selector};
 pub use parts::Runtime;
 pub(crate) use reported_wait::ReportedWait;
 pub(crate) use rma::operation::{Mode, Post};

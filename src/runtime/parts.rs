@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::am::message::ActiveMessage;
 use super::am::rpc::Rpc;
-use super::am::send::am_send;
 use super::coll::Collectives;
 use super::context::{Context, Identity};
 use super::health::Health;
@@ -55,7 +53,7 @@ impl Runtime {
         let transfers = Arc::new(Transfers::new(&context, &table, &queues, &delivery));
         let atomics = Arc::new(Atomics::new(&context, &table, &rpc));
         let notifications = Arc::new(Notifications::new(&context, &table));
-        let rendezvous = Arc::new(Rendezvous::new(&context));
+        let rendezvous = Arc::new(Rendezvous::new(&context, &table));
         let passive = Arc::new(Passive::new(&context, &table, &rendezvous));
         let tagged = Arc::new(Tagged::new(&context, &table, &rendezvous, &delivery));
         let collectives = Arc::new(Collectives::new(&context, &queues));
@@ -107,11 +105,10 @@ impl Runtime {
     /// Hands `text` to the logger on the host of `rank`, or of this rank if that cannot be done.
     pub fn print_at(&self, rank: Rank, text: &[u8]) -> Result<()> {
         let host = |rank: Rank| self.context.transport.map.host.get(usize::from(rank));
-        if host(rank).is_some() && host(rank) != host(self.identity().rank) && self.is_present(rank)
-        {
-            return am_send(&self.context, rank, &ActiveMessage::Print, text);
+        let is_remote = host(rank).is_some() && host(rank) != host(self.identity().rank);
+        if !(is_remote && self.is_present(rank) && self.rpc.print(rank, text)) {
+            logger::deliver(text);
         }
-        logger::deliver(text);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The messages between cores, on either transport. Some have bytes after their fields.
+//! The messages between the ranks' runtimes, on either transport. Some have a payload after their fields.
 
 use crate::Rank;
 use crate::transport::request::{Accumulation, Descriptor, Update};
@@ -16,7 +16,9 @@ wire_enum! {
         3 => Print,
         4 => Request { id: u64, segment: u8, generation: u64, offset: u64, request: Request },
         5 => Reply { id: u64, served: bool },
+        /// A passive message follows.
         6 => Passive { id: u64 },
+        /// A receive has taken the message with this id.
         7 => Ack { id: u64 },
         /// The sender has deleted a group whose commit was unfinished.
         8 => Withdrawn { members: u64, attempt: u64 },
@@ -31,7 +33,7 @@ wire_enum! {
         13 => Eager { tag: u64 },
         /// A tagged message that the receiver has to read.
         14 => ReadyToSend { id: u64, tag: u64, segment: Descriptor, offset: u64, size: u64 },
-        /// Half of the credit for eager messages comes back.
+        /// A batch of credits for eager messages comes back.
         15 => Credit,
         /// The next chunk of a large collective follows.
         16 => Chunk { round: Round },
@@ -108,7 +110,7 @@ pub fn split_eager(message: &[u8]) -> Option<(u64, &[u8])> {
 }
 
 impl ActiveMessage {
-    /// Whom it wakes on this node. A message that only a waiting call needs leaves the service
+    /// Which of the receiver's threads it wakes, if that is on this node. A message that only a waiting call needs leaves the service
     /// thread asleep.
     pub fn channel(&self) -> WaitChannel {
         match self {

@@ -23,23 +23,40 @@ use crate::{Rank, Result, Timeout};
 
 /// The most bytes that one request moves.
 pub const REQUEST_BYTES_MAX: u64 = 128 << 10;
+/// At most twice this much `gaspi_printf` text is on its way to one rank.
+const PRINT_WINDOW: usize = 512 << 10;
 
 #[derive(Default)]
-struct Open {
+struct OpenCalls {
     last_id: u64,
     /// By id: `None` until the reply, whose bytes are `None` if the segment was gone.
     replies: Vec<(u64, Option<Option<Vec<u8>>>)>,
+}
+
+/// A message whose sender timed out while waiting for the confirmation.
+struct Unconfirmed {
+    subject: u64,
+    ticket: Ticket,
+    sent: Instant,
+}
+
+/// The text that has gone to one rank since the last message that asked for a confirmation.
+#[derive(Default)]
+struct Printed {
+    bytes: usize,
+    checkpoint: Option<Ticket>,
 }
 
 /// Calls that another rank runs.
 pub struct Rpc {
     context: Arc<Context>,
     table: Arc<SegmentTable>,
-    open: Mutex<Open>,
+    open: Mutex<OpenCalls>,
     /// Held from running a peer's request until its reply has been sent.
     serving: Mutex<()>,
-    /// Confirmations that a call timed out on, by rank and subject, and when they were asked for.
-    unconfirmed: Mutex<HashMap<(Rank, u64), (Ticket, Instant)>>,
+    /// For each rank, at most one ping (`None`) and one registration for each segment id.
+    unconfirmed: Mutex<HashMap<(Rank, Option<u8>), Unconfirmed>>,
+    printed: Mutex<HashMap<Rank, Printed>>,
 }
 
 impl Rpc {
@@ -50,6 +67,7 @@ impl Rpc {
             open: Mutex::default(),
             serving: Mutex::default(),
             unconfirmed: Mutex::default(),
+            printed: Mutex::default(),
         }
     }
 
@@ -82,7 +100,7 @@ impl Rpc {
     }
 
     fn await_reply(&self, owner: Rank, id: u64) -> Result<Result<Vec<u8>, Failure>> {
-        let near = self.context.transport.map.local_rank(owner).is_some();
+        let is_local = self.context.transport.map.local_rank(owner).is_some();
         wait::until(
             &self.context,
             self.context.transport.event(WaitChannel::Progress),
@@ -90,7 +108,7 @@ impl Rpc {
             |poll| {
                 // Read first: a reply that was sent before the owner went is then found below.
                 let peer_state = self.context.transport.peer_state(owner);
-                if near {
+                if is_local {
                     self.context.transport.poll_node()?;
                 }
                 let mut open = lock(&self.open);
@@ -142,20 +160,20 @@ impl Rpc {
         bytes: &[u8],
     ) -> Option<Vec<u8>> {
         let guard = Guard::new();
-        let region = self
+        let local = self
             .table
             .own(&guard, segment)?
             .local()
-            .filter(|region| region.generation() == generation)?;
+            .filter(|local| local.generation() == generation)?;
         match request {
-            Request::Update { update } => region.update(offset, update).map(|old| old.to_bytes()),
-            Request::Store => region.store(offset, bytes).then(Vec::new),
+            Request::Update { update } => local.update(offset, update).map(|old| old.to_bytes()),
+            Request::Store => local.store(offset, bytes).then(Vec::new),
             Request::Accumulate { how } => {
-                region.accumulate(offset, bytes, &how, IfLocked::Wait).map(|_| Vec::new())
+                local.accumulate(offset, bytes, &how, IfLocked::Wait).map(|_| Vec::new())
             }
             Request::Load { length } => {
                 let mut bytes = vec![0; length.min(REQUEST_BYTES_MAX) as usize];
-                region.load(offset, &mut bytes).then_some(bytes)
+                local.load(offset, &mut bytes).then_some(bytes)
             }
         }
     }
@@ -169,36 +187,56 @@ impl Rpc {
         self.context.transport.event(WaitChannel::Progress).wake();
     }
 
+    /// Sends text to the logger of a rank on another node. False, with nothing sent, while that rank
+    /// is far behind, as a stopped one is.
+    pub fn print(&self, to: Rank, text: &[u8]) -> bool {
+        let (fabric, header) = (self.context.transport.fabric(), ActiveMessage::Print.to_bytes());
+        let mut printed = lock(&self.printed);
+        let Printed { bytes, checkpoint } = printed.entry(to).or_default();
+        if *bytes < PRINT_WINDOW {
+            *bytes += header.len() + text.len();
+            fabric.send(to, &[&header, text]);
+        } else if checkpoint.is_none_or(|ticket| fabric.outcome(ticket).is_some()) {
+            (*bytes, *checkpoint) = (0, Some(fabric.send_confirmed(to, &[&header, text])));
+        } else {
+            return false;
+        }
+        true
+    }
+
     /// Returns once a rank on another node has handled `message` or has left, or once the message has
-    /// been unanswered for `patience`. After a timeout, the next call with the same `subject` waits
+    /// been unanswered for `silence_limit`. After a timeout, the next call with the same `subject` waits
     /// for the same message.
     pub fn send_confirmed(
         &self,
         to: Rank,
         (subject, message): (u64, &ActiveMessage),
-        (call, patience): (&str, Duration),
+        (call, silence_limit): (&str, Duration),
         deadline: &Deadline,
     ) -> Result<()> {
-        let earlier = lock(&self.unconfirmed).remove(&(to, subject));
-        let send = || {
-            (
-                self.context.transport.fabric().send_confirmed(to, &[&message.to_bytes()]),
-                Instant::now(),
-            )
+        let segment = match message {
+            ActiveMessage::Register { descriptor } => Some(descriptor.id),
+            _ => None,
         };
-        let (ticket, sent) = earlier.unwrap_or_else(send);
+        let earlier = lock(&self.unconfirmed).remove(&(to, segment));
+        let Unconfirmed { ticket, sent, .. } =
+            earlier.filter(|earlier| earlier.subject == subject).unwrap_or_else(|| {
+                let ticket =
+                    self.context.transport.fabric().send_confirmed(to, &[&message.to_bytes()]);
+                Unconfirmed { subject, ticket, sent: Instant::now() }
+            });
         let outcome = wait::until(
             &self.context,
             self.context.transport.event(WaitChannel::Progress),
             deadline,
             |poll| {
                 poll.describe(|| format!("{call}: rank {to} has not answered"));
-                let is_enough = poll.check_failures && sent.elapsed() > patience;
+                let is_enough = poll.check_failures && sent.elapsed() > silence_limit;
                 Ok(self.context.transport.fabric().outcome(ticket).or(is_enough.then_some(Ok(()))))
             },
         );
         if outcome.is_err() {
-            lock(&self.unconfirmed).insert((to, subject), (ticket, sent));
+            lock(&self.unconfirmed).insert((to, segment), Unconfirmed { subject, ticket, sent });
         }
         Ok(outcome??)
     }

@@ -1,9 +1,10 @@
-//! Passive messages: a message with the bytes, and a receipt when a receive takes it.
+//! Passive messages: the bytes travel at once, and the receive that takes them acknowledges them.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use super::rendezvous::{Rendezvous, Terms};
+use super::pending_sends::SendKey;
+use super::rendezvous::Rendezvous;
 use crate::error::ensure;
 use crate::runtime::am::message::ActiveMessage;
 use crate::runtime::am::send::{am_send, am_send_or_log};
@@ -47,18 +48,18 @@ impl Passive {
     }
 
     fn buffer(&self, segment: u8, offset: u64, size: u64) -> Result<Arc<LocalSegment>> {
-        let region = Arc::clone(self.table.message_buffer(&Guard::new(), segment, offset, size)?.1);
+        let buffer = Arc::clone(self.table.message_buffer(&Guard::new(), segment, offset, size)?.1);
         let limit = u64::from(self.context.config.passive_transfer_size_max);
         ensure!(
             size <= limit,
             TransferSize,
             "{size} bytes exceed passive_transfer_size_max ({limit})"
         );
-        Ok(region)
+        Ok(buffer)
     }
 
     /// Sends bytes to `rank`, and returns once a receive has taken them. After a timeout the message
-    /// stays on offer, and the same call again waits for it.
+    /// stays pending, and the same call again waits for it.
     pub fn send(
         &self,
         segment: u8,
@@ -67,21 +68,21 @@ impl Passive {
         size: u64,
         timeout: Timeout,
     ) -> Result<()> {
-        let region = self.buffer(segment, offset, size)?;
+        let buffer = self.buffer(segment, offset, size)?;
         self.context.check_rank(rank)?;
-        let terms = Terms { generation: region.generation(), offset, size, rank, tag: None };
+        let key = SendKey { segment, generation: buffer.generation(), offset, size, tag: None };
         let send = |id| {
             let send =
                 |bytes: &[u8]| am_send(&self.context, rank, &ActiveMessage::Passive { id }, bytes);
-            region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
+            buffer.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
         };
-        self.rendezvous.send(terms, timeout, send, || false)
+        self.rendezvous.send((rank, key), size, timeout, send, || false)
     }
 
     /// Takes one message from any rank, and gives its sender. A longer message than `size` gives
     /// `TransferSize` and stays for the next receive.
     pub fn receive(&self, segment: u8, offset: u64, size: u64, timeout: Timeout) -> Result<Rank> {
-        let region = self.buffer(segment, offset, size)?;
+        let buffer = self.buffer(segment, offset, size)?;
         let message = wait::until(
             &self.context,
             self.context.transport.event(WaitChannel::Passive),
@@ -98,7 +99,7 @@ impl Passive {
                     "rank {sender} sent {length} bytes, more than {size}"
                 );
                 ensure!(
-                    region.store(offset, bytes),
+                    buffer.store(offset, bytes),
                     Segment,
                     "segment {segment} was deleted during the wait"
                 );
@@ -111,11 +112,11 @@ impl Passive {
 
     /// Takes back the sends that timed out, unless a receive has taken them.
     pub fn purge(&self) -> Result<()> {
-        let retract = |(rank, id)| am_send(&self.context, rank, &ActiveMessage::Cancel { id }, &[]);
-        self.rendezvous.purge_passive().into_iter().try_for_each(retract)
+        let cancel = |(rank, id)| am_send(&self.context, rank, &ActiveMessage::Cancel { id }, &[]);
+        self.rendezvous.purge_passive().into_iter().try_for_each(cancel)
     }
 
-    pub fn on_retract(&self, sender: Rank, id: u64) {
+    pub fn on_cancel(&self, sender: Rank, id: u64) {
         lock(&self.received).retain(|message| (message.sender, message.id) != (sender, id));
     }
 

@@ -1,158 +1,134 @@
-//! Sends that succeed only once a receive has taken them, and that outlast a timeout.
+//! Sends that succeed only once the receiver has acknowledged them, and that outlast a timeout.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Once};
 
+use super::pending_sends::{PendingSends, SendKey, TIMED_OUT_MAX};
 use crate::error::error;
 use crate::peer_state::PeerState;
 use crate::runtime::context::Context;
+use crate::runtime::segments::table::SegmentTable;
 use crate::runtime::wait;
+use crate::sync::epoch::Guard;
 use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::request::Failure;
 use crate::transport::shm::node::WaitChannel;
-use crate::{Rank, Result, Timeout};
-
-/// Offers that may wait at one receiver, which bounds what it holds for this rank.
-const UNTAKEN_MAX: usize = 1024;
-
-#[derive(Default)]
-struct Book {
-    last_id: u64,
-    /// By receiver, the ids of the offers that no receive has taken, ascending.
-    untaken: BTreeMap<Rank, Vec<u64>>,
-    /// The offers whose call has timed out. One that has been taken stays until the call is
-    /// repeated, which would otherwise send it again.
-    unfinished: BTreeSet<(Terms, u64)>,
-}
-
-impl Book {
-    fn oldest_unfinished(&self, terms: Terms) -> Option<u64> {
-        self.unfinished.range((terms, 0)..=(terms, u64::MAX)).next().map(|(_, id)| *id)
-    }
-
-    /// The offer's id and whether it is new, or `None` while the receiver holds too many.
-    fn claim(&mut self, terms: Terms) -> Option<(u64, bool)> {
-        if let Some(id) = self.oldest_unfinished(terms) {
-            self.unfinished.remove(&(terms, id));
-            return Some((id, false));
-        }
-        let untaken = self.untaken.entry(terms.rank).or_default();
-        (untaken.len() < UNTAKEN_MAX).then(|| {
-            self.last_id += 1;
-            untaken.push(self.last_id);
-            (self.last_id, true)
-        })
-    }
-
-    fn is_taken(&self, rank: Rank, id: u64) -> bool {
-        self.untaken.get(&rank).is_none_or(|ids| ids.binary_search(&id).is_err())
-    }
-
-    fn strike(&mut self, rank: Rank, id: u64) {
-        if let Some(ids) = self.untaken.get_mut(&rank) {
-            ids.retain(|other| *other != id);
-        }
-    }
-}
-
-/// The arguments of a send.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Terms {
-    pub generation: u64,
-    pub offset: u64,
-    pub size: u64,
-    pub rank: Rank,
-    /// `None` for a passive message.
-    pub tag: Option<u64>,
-}
+use crate::{Rank, Result, Timeout, log};
 
 /// The sends that wait for their receive.
 pub struct Rendezvous {
     context: Arc<Context>,
-    book: Mutex<Book>,
-    /// Whether any is unfinished. A program orders a repeated call after the one that timed out.
-    any_unfinished: AtomicBool,
+    table: Arc<SegmentTable>,
+    /// By receiver.
+    pending: Mutex<BTreeMap<Rank, PendingSends>>,
+    /// How many of them have timed out, which saves most sends the lock. It orders nothing: the
+    /// program orders a repeated call after the one that timed out.
+    timed_out: AtomicUsize,
 }
 
 impl Rendezvous {
-    pub fn new(context: &Arc<Context>) -> Self {
+    pub fn new(context: &Arc<Context>, table: &Arc<SegmentTable>) -> Self {
         Self {
             context: Arc::clone(context),
-            book: Mutex::default(),
-            any_unfinished: AtomicBool::new(false),
+            table: Arc::clone(table),
+            pending: Mutex::default(),
+            timed_out: AtomicUsize::new(0),
         }
     }
 
-    /// Whether a send with these terms has timed out, and is waiting for its repeat.
+    fn with_pending<T>(&self, receiver: Rank, action: impl FnOnce(&mut PendingSends) -> T) -> T {
+        let mut pending = lock(&self.pending);
+        let sends = pending.entry(receiver).or_default();
+        let others = self.timed_out.load(Relaxed) - sends.timed_out_count();
+        let result = action(sends);
+        self.timed_out.store(others + sends.timed_out_count(), Relaxed);
+        result
+    }
+
+    /// Whether a send with these arguments has timed out, and is waiting for its repeat.
     #[inline]
-    pub fn is_unfinished(&self, terms: Terms) -> bool {
-        self.any_unfinished.load(Relaxed) && lock(&self.book).oldest_unfinished(terms).is_some()
+    pub fn has_timed_out(&self, receiver: Rank, key: SendKey) -> bool {
+        self.timed_out.load(Relaxed) != 0
+            && lock(&self.pending)
+                .get(&receiver)
+                .is_some_and(|sends| sends.timed_out(key).is_some())
     }
 
     /// Forgets the passive sends that timed out, and gives their receivers and ids.
     pub fn purge_passive(&self) -> Vec<(Rank, u64)> {
-        let mut book = lock(&self.book);
-        let (passive, tagged) = std::mem::take(&mut book.unfinished)
-            .into_iter()
-            .partition(|(terms, _)| terms.tag.is_none());
-        book.unfinished = tagged;
-        let strike = |(terms, id): (Terms, u64)| {
-            book.strike(terms.rank, id);
-            (terms.rank, id)
-        };
-        BTreeSet::into_iter(passive).map(strike).collect()
+        let receivers: Vec<_> = lock(&self.pending).keys().copied().collect();
+        let mut purged = Vec::new();
+        for receiver in receivers {
+            self.with_pending(receiver, |sends| {
+                for id in sends.forget_where(|key| key.tag.is_none()) {
+                    sends.release(id);
+                    purged.push((receiver, id));
+                }
+            });
+        }
+        purged
     }
 
-    /// Makes an offer with `send`, which gets its id, or takes over one that timed out. Returns once
-    /// it has been taken, or `released` says that there is no need to wait for that.
+    /// Resumes a send that has timed out, or starts one with `transmit`, which gets its id and puts
+    /// `payload` bytes into the receiver's memory. Returns once the receiver has acknowledged it,
+    /// or `needs_no_ack` holds.
     pub fn send(
         &self,
-        terms: Terms,
+        (receiver, key): (Rank, SendKey),
+        payload: u64,
         timeout: Timeout,
-        send: impl Fn(u64) -> Result<()>,
-        released: impl Fn() -> bool,
+        transmit: impl Fn(u64) -> Result<()>,
+        needs_no_ack: impl Fn() -> bool,
     ) -> Result<()> {
-        let rank = terms.rank;
-        let mut own = None;
-        let outcome = wait::until(
-            &self.context,
-            self.context.transport.event(WaitChannel::Progress),
-            &Deadline::new(timeout),
-            |poll| {
-                // Read first: a receipt that was sent before the receiver went is then found below.
-                let peer_state = self.context.transport.peer_state(rank);
-                self.context.transport.poll_node()?;
-                let claim = own.is_none().then(|| lock(&self.book).claim(terms));
-                if let Some((id, is_new)) = claim.flatten() {
-                    own = Some(id);
-                    if is_new {
-                        send(id)?;
-                    }
-                }
-                if own.is_some_and(|id| lock(&self.book).is_taken(rank, id) || released()) {
-                    return Ok(Some(()));
-                }
-                poll.describe(|| match terms.tag {
-                    Some(tag) => format!("send with tag {tag}: rank {rank} has not received it"),
-                    None => format!("passive_send: rank {rank} has not received the message"),
-                });
-                check_receiver(rank, peer_state).map(|()| None)
-            },
-        );
-        let Some(id) = own else { return outcome };
-        let mut book = lock(&self.book);
-        match &outcome {
-            Err(error) if error.is_timeout() => _ = book.unfinished.insert((terms, id)),
-            _ => book.strike(rank, id),
+        let transport = &self.context.transport;
+        let mut own = self.with_pending(receiver, |sends| sends.resume(key));
+        let event = transport.event(WaitChannel::Progress);
+        let outcome = wait::until(&self.context, event, &Deadline::new(timeout), |poll| {
+            // Read first: an acknowledgement from before the receiver's end is then found below.
+            let peer_state = transport.peer_state(receiver);
+            transport.poll_node()?;
+            if own.is_none() {
+                own = self.with_pending(receiver, |sends| sends.start(payload));
+                own.map(&transmit).transpose()?;
+            }
+            let is_acked = |id| self.with_pending(receiver, |sends| sends.is_acked(id));
+            if own.is_some_and(|id| is_acked(id) || needs_no_ack()) {
+                return Ok(Some(()));
+            }
+            poll.describe(|| match key.tag {
+                Some(tag) => format!("send with tag {tag}: rank {receiver} has not received it"),
+                None => format!("passive_send: rank {receiver} has not received the message"),
+            });
+            check_receiver(receiver, peer_state).map(|()| None)
+        });
+        match (own, &outcome) {
+            (Some(id), Err(error)) if error.is_timeout() => self.suspend(receiver, key, id),
+            (Some(id), _) => self.with_pending(receiver, |sends| sends.release(id)),
+            (None, _) => {}
         }
-        self.any_unfinished.store(!book.unfinished.is_empty(), Relaxed);
         outcome
     }
 
+    fn suspend(&self, receiver: Rank, key: SendKey, id: u64) {
+        static WARNING: Once = Once::new();
+        let guard = Guard::new();
+        let has_segment = |key: &SendKey| {
+            self.table.local_generation(&guard, key.segment, key.generation).is_some()
+        };
+        if self.with_pending(receiver, |sends| sends.suspend(key, id, has_segment)) {
+            WARNING.call_once(|| {
+                log::line(format_args!(
+                    "more than {TIMED_OUT_MAX} sends to rank {receiver} have timed out and were not \
+                     repeated; repeating one of the oldest would send its message again"
+                ));
+            });
+        }
+    }
+
     pub fn on_ack(&self, receiver: Rank, id: u64) {
-        lock(&self.book).strike(receiver, id);
+        self.with_pending(receiver, |sends| sends.release(id));
         self.context.transport.event(WaitChannel::Progress).wake();
     }
 }

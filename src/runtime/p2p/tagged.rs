@@ -1,13 +1,14 @@
-//! Tagged messages. A small one travels in its message; if that overdraws the sender's credit, the
-//! send waits for new credit or for its receive. A large one is offered, and the receive that
-//! matches it reads it straight from the sender's segment.
+//! Tagged messages. A small one is eager: its bytes travel at once, and if the sender has no credit
+//! left, the send then waits for credit or for its receive. A large one uses a rendezvous: the sender
+//! announces it, and the matching receive reads it straight from the sender's segment.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::rendezvous::{Rendezvous, Terms, check_receiver};
+use super::credits::Credits;
+use super::matching::{Body, Envelope, Selector, UnexpectedQueue};
+use super::pending_sends::SendKey;
+use super::rendezvous::{Rendezvous, check_receiver};
 use crate::error::{ensure, error};
 use crate::peer_state::PeerState;
 use crate::runtime::am::message::{ActiveMessage, eager_header, split_eager};
@@ -27,50 +28,14 @@ use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
 const EAGER_BYTES_MAX: u64 = 4096;
-/// Eager messages that may wait at one receiver, which gives credit back in halves of this.
-const CREDITS: u32 = 128;
 
-/// What a receive or a probe found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Envelope {
-    pub source: Rank,
-    pub tag: u64,
-    pub size: u64,
-}
-
-/// Which messages a receive takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Selector {
-    /// `None` for any rank.
-    pub source: Option<Rank>,
-    pub tag: u64,
-    /// The bits of the tag that may differ.
-    pub ignore: u64,
-}
-
-impl Selector {
-    #[inline]
-    fn matches(self, envelope: Envelope) -> bool {
-        self.source.is_none_or(|source| source == envelope.source)
-            && (self.tag ^ envelope.tag) & !self.ignore == 0
-    }
-}
-
-pub enum Body {
-    /// With the id of its offer, if it overdrew the credit.
-    Eager(Vec<u8>, Option<u64>),
-    Offered {
-        id: u64,
-        segment: Descriptor,
-        offset: u64,
-    },
-}
-
-/// Counts of eager messages, which order nothing.
-#[derive(Default)]
-struct Credit {
-    unreturned: AtomicU32,
-    received: AtomicU32,
+/// Where a receive puts its message. It does not keep the segment alive during the wait.
+#[derive(Clone, Copy)]
+struct Target {
+    segment: u8,
+    generation: u64,
+    offset: u64,
+    capacity: u64,
 }
 
 /// Tagged sends and receives.
@@ -79,11 +44,9 @@ pub struct Tagged {
     table: Arc<SegmentTable>,
     rendezvous: Arc<Rendezvous>,
     delivery: Arc<Delivery>,
-    /// Messages that no receive has taken, in order of arrival.
-    queued: Mutex<VecDeque<(Envelope, Body)>>,
-    /// Its length. The message_queue's lock orders it for senders on this node, the only use that needs it.
-    length: AtomicUsize,
-    peers: Box<[Credit]>,
+    unexpected: UnexpectedQueue,
+    /// By peer.
+    credits: Box<[Credits]>,
     /// Senders' segments, which need not be registered here.
     sources: Mutex<HashMap<(Rank, u8), Arc<RemoteSegment>>>,
 }
@@ -100,9 +63,8 @@ impl Tagged {
             table: Arc::clone(table),
             rendezvous: Arc::clone(rendezvous),
             delivery: Arc::clone(delivery),
-            queued: Mutex::default(),
-            length: AtomicUsize::new(0),
-            peers: (0..context.identity.size).map(|_| Credit::default()).collect(),
+            unexpected: UnexpectedQueue::default(),
+            credits: (0..context.identity.size).map(|_| Credits::default()).collect(),
             sources: Mutex::default(),
         }
     }
@@ -119,48 +81,45 @@ impl Tagged {
         timeout: Timeout,
     ) -> Result<()> {
         let guard = Guard::new();
-        let (view, region) = self.table.message_buffer(&guard, segment, offset, size)?;
+        let (own, buffer) = self.table.message_buffer(&guard, segment, offset, size)?;
         self.context.check_size(size)?;
         self.context.check_rank(rank)?;
-        let terms = Terms { generation: region.generation(), offset, size, rank, tag: Some(tag) };
+        let key =
+            SendKey { segment, generation: buffer.generation(), offset, size, tag: Some(tag) };
         if size > EAGER_BYTES_MAX {
-            let segment = view.descriptor;
+            let segment = own.descriptor;
             drop(guard);
-            let send = |id| {
-                am_send(
-                    &self.context,
-                    rank,
-                    &ActiveMessage::ReadyToSend { id, tag, segment, offset, size },
-                    &[],
-                )
+            let announce = |id| {
+                let message = ActiveMessage::ReadyToSend { id, tag, segment, offset, size };
+                am_send(&self.context, rank, &message, &[])
             };
-            return self.rendezvous.send(terms, timeout, send, || false);
+            return self.rendezvous.send((rank, key), 0, timeout, announce, || false);
         }
-        let unreturned = &self.peers[usize::from(rank)].unreturned;
-        let take = |count| (count < CREDITS).then_some(count + 1);
-        if !self.rendezvous.is_unfinished(terms)
-            && unreturned.fetch_update(Relaxed, Relaxed, take).is_ok()
-        {
-            check_receiver(rank, self.context.transport.peer_state(rank))?;
+        let (transport, credits) = (&self.context.transport, &self.credits[usize::from(rank)]);
+        if credits.is_available() && !self.rendezvous.has_timed_out(rank, key) {
+            check_receiver(rank, transport.peer_state(rank))?;
             let send = |bytes: &[u8]| {
-                self.context.transport.send(rank, &[&eager_header(tag), bytes], WaitChannel::Tagged)
+                transport.send(rank, &[&eager_header(tag), bytes], WaitChannel::Tagged)
             };
-            return region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?;
+            buffer.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)??;
+            // This comes last, so that its locked instruction does not delay the message.
+            credits.spend();
+            return Ok(());
         }
-        let region = Arc::clone(region);
+        let buffer = Arc::clone(buffer);
         drop(guard);
-        let send = |id| {
-            unreturned.fetch_add(1, Relaxed);
-            let send = |bytes: &[u8]| {
-                am_send(&self.context, rank, &ActiveMessage::EagerNoCredit { id, tag }, bytes)
-            };
-            region.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?
+        let transmit = |id| {
+            let message = ActiveMessage::EagerNoCredit { id, tag };
+            let send = |bytes: &[u8]| am_send(&self.context, rank, &message, bytes);
+            let sent =
+                buffer.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)?;
+            sent.map(|()| credits.spend())
         };
-        self.rendezvous.send(terms, timeout, send, || unreturned.load(Relaxed) <= CREDITS)
+        self.rendezvous.send((rank, key), size, timeout, transmit, || !credits.is_overdrawn())
     }
 
     pub fn on_credit(&self, rank: Rank) {
-        self.peers[usize::from(rank)].unreturned.fetch_sub(CREDITS / 2, Relaxed);
+        self.credits[usize::from(rank)].on_batch_returned();
         self.context.transport.event(WaitChannel::Progress).wake();
     }
 
@@ -174,76 +133,94 @@ impl Tagged {
         selector: Selector,
         timeout: Timeout,
     ) -> Result<Envelope> {
-        let region =
-            Arc::clone(self.table.message_buffer(&Guard::new(), segment, offset, capacity)?.1);
-        let deleted = || error!(Segment, "segment {segment} was deleted during the wait");
-        let (envelope, body) = self.await_message(selector, timeout, || {
-            // With nothing queued before it, a message goes straight from the message_queue to the segment.
-            let mut direct = None;
-            let drained = self.context.transport.poll_node_with(|source, message| {
-                if let Some((tag, bytes)) = split_eager(message).filter(|_| direct.is_none()) {
-                    let envelope = Envelope { source, tag, size: bytes.len() as u64 };
-                    let wanted = selector.matches(envelope) && envelope.size <= capacity;
-                    if wanted && self.length.load(Relaxed) == 0 && region.store(offset, bytes) {
-                        direct = Some((envelope, None));
-                        return true;
-                    }
-                }
-                false
-            });
-            if direct.is_some() {
-                return Ok(direct);
+        let generation =
+            self.table.message_buffer(&Guard::new(), segment, offset, capacity)?.1.generation();
+        let target = Target { segment, generation, offset, capacity };
+        let (envelope, returns_credit) = self.await_message(selector, timeout, || {
+            match self.receive_directly(selector, target)? {
+                None if !self.unexpected.is_empty() => self.receive_unexpected(selector, target),
+                received => Ok(received),
             }
-            drained?;
-            if self.length.load(Relaxed) == 0 {
-                return Ok(None);
-            }
-            let mut queued = lock(&self.queued);
-            let Some(place) = queued.iter().position(|(envelope, _)| selector.matches(*envelope))
-            else {
-                return Ok(None);
+        })?;
+        if returns_credit {
+            am_send_or_log(&self.context, envelope.source, &ActiveMessage::Credit, &[]);
+        }
+        Ok(envelope)
+    }
+
+    /// Polls this node's messages. With no unexpected message before it, an eager one that matches
+    /// goes straight to the segment. Also gives whether a batch of credits is due.
+    #[inline]
+    fn receive_directly(
+        &self,
+        selector: Selector,
+        target: Target,
+    ) -> Result<Option<(Envelope, bool)>> {
+        let mut received = None;
+        let polled = self.context.transport.poll_node_with(|source, message| {
+            let Some((tag, bytes)) = split_eager(message).filter(|_| received.is_none()) else {
+                return false;
             };
-            let Envelope { source, size, .. } = queued[place].0;
+            let (envelope, guard) =
+                (Envelope { source, tag, size: bytes.len() as u64 }, Guard::new());
+            let buffer = self.table.local_generation(&guard, target.segment, target.generation);
+            let is_stored = selector.matches(envelope)
+                && envelope.size <= target.capacity
+                && self.unexpected.is_empty()
+                && buffer.is_some_and(|buffer| buffer.store(target.offset, bytes));
+            if is_stored {
+                received = Some((envelope, self.credits[usize::from(source)].count_direct()));
+            }
+            is_stored
+        });
+        if received.is_some() { Ok(received) } else { polled.map(|()| None) }
+    }
+
+    /// As `receive_directly`, from the unexpected messages.
+    fn receive_unexpected(
+        &self,
+        selector: Selector,
+        target: Target,
+    ) -> Result<Option<(Envelope, bool)>> {
+        let Target { segment, generation, offset, capacity } = target;
+        let accept = |Envelope { source, size, .. }, body: &Body| {
             ensure!(
                 size <= capacity,
                 TransferSize,
                 "rank {source} sent {size} bytes, more than {capacity}"
             );
-            if !region.is_live() {
-                return Err(deleted());
+            let deleted = || error!(Segment, "segment {segment} was deleted during the wait");
+            let buffer = self.table.local_generation(&Guard::new(), segment, generation).cloned();
+            let buffer = buffer.ok_or_else(deleted)?;
+            match body {
+                Body::Eager(bytes, _) if !buffer.store(offset, bytes) => Err(deleted()),
+                Body::Eager(..) => Ok((buffer, self.credits[usize::from(source)].count_queued())),
+                Body::Rendezvous { .. } => Ok((buffer, false)),
             }
-            self.length.store(queued.len() - 1, Relaxed);
-            Ok(queued.remove(place).map(|(envelope, body)| (envelope, Some(body))))
-        })?;
-        let source = envelope.source;
-        match body {
-            Some(Body::Offered { id, segment, offset: from }) => {
-                let fetched = self.fetch((source, segment, from), (&region, offset), envelope.size);
-                am_send_or_log(&self.context, source, &ActiveMessage::Ack { id }, &[]);
-                return fetched.map(|()| envelope);
+        };
+        let Some((envelope, body, (buffer, returns_credit))) =
+            self.unexpected.take(selector, accept)?
+        else {
+            return Ok(None);
+        };
+        let Envelope { source, size, .. } = envelope;
+        let (ack, outcome) = match body {
+            Body::Eager(_, ack) => (ack, Ok(())),
+            Body::Rendezvous { id, segment, offset: from } => {
+                (Some(id), self.fetch((source, segment, from), (&buffer, offset), size))
             }
-            Some(Body::Eager(bytes, _)) if !region.store(offset, &bytes) => return Err(deleted()),
-            Some(Body::Eager(_, Some(id))) => {
-                am_send_or_log(&self.context, source, &ActiveMessage::Ack { id }, &[])
-            }
-            _ => {}
+        };
+        if let Some(id) = ack {
+            am_send_or_log(&self.context, source, &ActiveMessage::Ack { id }, &[]);
         }
-        let received = self.peers[usize::from(source)].received.fetch_add(1, Relaxed);
-        if received.wrapping_add(1).is_multiple_of(CREDITS / 2) {
-            am_send_or_log(&self.context, source, &ActiveMessage::Credit, &[]);
-        }
-        Ok(envelope)
+        outcome.map(|()| Some((envelope, returns_credit)))
     }
 
     /// Describes the message that the same receive would take.
     pub fn probe(&self, selector: Selector, timeout: Timeout) -> Result<Envelope> {
         self.await_message(selector, timeout, || {
             self.context.transport.poll_node()?;
-            let queued = lock(&self.queued);
-            Ok(queued
-                .iter()
-                .map(|(envelope, _)| *envelope)
-                .find(|envelope| selector.matches(*envelope)))
+            Ok(self.unexpected.peek(selector))
         })
     }
 
@@ -282,18 +259,18 @@ impl Tagged {
         )
     }
 
-    /// Reads an offered message.
+    /// Reads a rendezvous message from its sender's segment.
     fn fetch(
         &self,
         (source, segment, from): (Rank, Descriptor, u64),
-        (region, offset): (&Arc<LocalSegment>, u64),
+        (buffer, offset): (&Arc<LocalSegment>, u64),
         size: u64,
     ) -> Result<()> {
         let fits = from.checked_add(size).is_some_and(|end| end <= segment.size);
-        ensure!(fits, Device, "rank {source} offered a message outside its segment");
-        let Some(member) = self.context.transport.map.local_rank(source) else {
+        ensure!(fits, Device, "rank {source} announced a message outside its segment");
+        let Some(local_rank) = self.context.transport.map.local_rank(source) else {
             let span = RmaRange {
-                local: region,
+                local: buffer,
                 local_offset: offset,
                 remote: segment.key,
                 remote_offset: from,
@@ -316,38 +293,38 @@ impl Tagged {
         if self.context.transport.peer_state(source) == PeerState::Dead {
             return Err(Failure::Dead(source).into());
         }
-        let view = self.source_view(source, member, segment)?;
-        let read = region.access(offset, size as usize, |target| {
+        let remote = self.map_source(source, local_rank, segment)?;
+        let read = buffer.access(offset, size as usize, |target| {
             // SAFETY: `access` gives the address of that many bytes of live memory.
             unsafe {
-                self.delivery.copy_mapped(Direction::Read, target, (source, &view), from, size)
+                self.delivery.copy_mapped(Direction::Read, target, (source, &remote), from, size)
             }
         });
         Ok(read.ok_or(ErrorKind::LocalOffset)???)
     }
 
-    fn source_view(
+    fn map_source(
         &self,
         source: Rank,
-        member: usize,
+        local_rank: usize,
         segment: Descriptor,
     ) -> Result<Arc<RemoteSegment>> {
         let mut sources = lock(&self.sources);
-        if let Some(view) =
-            sources.get(&(source, segment.id)).filter(|view| view.descriptor == segment)
+        if let Some(remote) =
+            sources.get(&(source, segment.id)).filter(|remote| remote.descriptor == segment)
         {
-            return Ok(Arc::clone(view));
+            return Ok(Arc::clone(remote));
         }
-        let view = Arc::new(RemoteSegment::attach(&self.context.transport.node, member, segment)?);
-        sources.insert((source, segment.id), Arc::clone(&view));
-        Ok(view)
+        let remote =
+            Arc::new(RemoteSegment::attach(&self.context.transport.node, local_rank, segment)?);
+        // Mappings of deleted segments would otherwise stay until their id is used again.
+        sources.retain(|_, cached| cached.mapped_or_empty().is_served());
+        sources.insert((source, segment.id), Arc::clone(&remote));
+        Ok(remote)
     }
 
     pub fn on_message(&self, envelope: Envelope, body: Body) {
-        let mut queued = lock(&self.queued);
-        queued.push_back((envelope, body));
-        self.length.store(queued.len(), Relaxed);
-        drop(queued);
+        self.unexpected.push(envelope, body);
         self.context.transport.event(WaitChannel::Tagged).wake();
     }
 }

@@ -275,8 +275,8 @@ impl Segments {
         self.table.check_id(id)?;
         self.context.check_rank(rank)?;
         self.context.transport.poll_node()?;
-        match self.table.get(&Guard::new(), id, rank) {
-            Some(view) => Ok(view.descriptor.size),
+        match self.table.descriptor(&Guard::new(), id, rank) {
+            Some(descriptor) => Ok(descriptor.size),
             None => {
                 wait::after_empty_poll(&self.context);
                 // Programs poll this, so the error has no message.

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::directory::{Directory, Entry};
 use crate::error::{ensure, error};
 use crate::runtime::context::Context;
 use crate::sync::epoch::{self, Guard, RcuPtr};
@@ -57,14 +58,15 @@ pub struct SegmentTable {
     context: Arc<Context>,
     /// This rank's, by segment id.
     own: [RcuPtr<RemoteSegment>; IDS],
-    /// All, by segment id, then rank.
+    /// By segment id, then rank. A segment that is in `directory` gets its slot on first use, and
+    /// the pages of unused slots cost nothing.
     table: Box<[RcuPtr<RemoteSegment>]>,
     ranks: usize,
     own_rank: Rank,
     /// By id, whether any rank's segment with it has been seen here. It only picks error codes.
     known: [AtomicBool; IDS],
-    /// Held to replace a peer's view.
-    changing: Mutex<()>,
+    /// Its lock is also held to change a peer's slot of `table`.
+    directory: Mutex<Directory>,
 }
 
 impl SegmentTable {
@@ -77,21 +79,22 @@ impl SegmentTable {
             ranks,
             own_rank: context.identity.rank,
             known: [const { AtomicBool::new(false) }; IDS],
-            changing: Mutex::default(),
+            directory: Mutex::default(),
         }
     }
 
     #[inline(always)]
-    fn cell(&self, id: u8, rank: Rank) -> Option<&RcuPtr<RemoteSegment>> {
+    fn slot(&self, id: u8, rank: Rank) -> Option<&RcuPtr<RemoteSegment>> {
         let rank = usize::from(rank);
-        // SAFETY: the table has `ranks` cells for each of the 256 ids.
+        // SAFETY: the table has `ranks` slots for each of the 256 ids.
         (rank < self.ranks)
             .then(|| unsafe { self.table.get_unchecked(usize::from(id) * self.ranks + rank) })
     }
 
+    /// `None` also for a segment on another node that [`Self::remote`] has not yet been asked for.
     #[inline(always)]
     pub fn get<'a>(&'a self, guard: &'a Guard, id: u8, rank: Rank) -> Option<&'a RemoteSegment> {
-        self.cell(id, rank)?.get(guard)
+        self.slot(id, rank)?.get(guard)
     }
 
     #[inline(always)]
@@ -99,26 +102,80 @@ impl SegmentTable {
         self.own[usize::from(id)].get(guard)
     }
 
-    pub fn set_own(&self, id: u8, view: Option<RemoteSegment>) {
+    pub fn set_own(&self, id: u8, segment: Option<RemoteSegment>) {
         self.known[usize::from(id)].store(true, Relaxed);
-        let view = view.map(Arc::new);
-        self.cell(id, self.own_rank).expect("a rank of the job").set(view.clone());
-        self.own[usize::from(id)].set(view);
+        let segment = segment.map(Arc::new);
+        self.slot(id, self.own_rank).expect("a rank of the job").set(segment.clone());
+        self.own[usize::from(id)].set(segment);
+    }
+
+    /// This rank's segment, unless it has been deleted since it had that generation.
+    #[inline]
+    pub fn local_generation<'a>(
+        &'a self,
+        guard: &'a Guard,
+        id: u8,
+        generation: u64,
+    ) -> Option<&'a Arc<LocalSegment>> {
+        self.own(guard, id)?.local().filter(|local| local.generation() == generation)
+    }
+
+    /// What is known of a segment. Unlike [`Self::remote`], it makes no object and maps nothing.
+    pub fn descriptor(&self, guard: &Guard, id: u8, rank: Rank) -> Option<Descriptor> {
+        let used = self.get(guard, id, rank).map(|segment| segment.descriptor);
+        used.or_else(|| lock(&self.directory).get(id, rank))
     }
 
     /// Takes a peer's registration, unless a later one has overtaken it.
     pub fn learn(&self, guard: &Guard, owner: Rank, descriptor: Descriptor) {
-        let Some(cell) = self.cell(descriptor.id, owner).filter(|_| owner != self.own_rank) else {
+        self.replace_older(guard, &lock(&self.directory), owner, descriptor);
+    }
+
+    /// Takes the announcements of a collective creation, one for each owner.
+    pub fn learn_all(&self, guard: &Guard, announced: impl Iterator<Item = (Rank, Descriptor)>) {
+        let transport = &self.context.transport;
+        let mut directory = lock(&self.directory);
+        let (mut entries, mut ids) = (Vec::new(), [false; IDS]);
+        for (owner, descriptor) in announced {
+            let is_inter_node = transport.map.local_rank(owner).is_none();
+            let entry = Entry::pack(owner, &descriptor).filter(|_| is_inter_node);
+            if entry.is_none() || self.get(guard, descriptor.id, owner).is_some() {
+                self.replace_older(guard, &directory, owner, descriptor);
+            }
+            entries.extend(entry);
+            ids[usize::from(descriptor.id)] = true;
+        }
+        if directory.add(&transport.node, &mut entries).is_err() {
+            // Shared memory has run out, so the rank keeps private objects instead.
+            for entry in entries {
+                self.replace_older(guard, &directory, entry.owner(), entry.unpack());
+            }
+        }
+        for (known, _) in self.known.iter().zip(ids).filter(|(_, is_announced)| *is_announced) {
+            known.store(true, Relaxed);
+        }
+    }
+
+    fn replace_older(&self, guard: &Guard, directory: &Directory, owner: Rank, new: Descriptor) {
+        let Some(slot) = self.slot(new.id, owner).filter(|_| owner != self.own_rank) else {
             return;
         };
-        let _turn = lock(&self.changing);
-        if cell
-            .get(guard)
-            .is_none_or(|old| old.descriptor.key.generation < descriptor.key.generation)
-        {
-            self.known[usize::from(descriptor.id)].store(true, Relaxed);
-            cell.set(Some(RemoteSegment::unmapped(descriptor).into()));
+        let old =
+            slot.get(guard).map(|old| old.descriptor).or_else(|| directory.get(new.id, owner));
+        if old.is_none_or(|old| old.key.generation < new.key.generation) {
+            self.known[usize::from(new.id)].store(true, Relaxed);
+            slot.set(Some(RemoteSegment::unmapped(new).into()));
         }
+    }
+
+    /// Makes the object for a segment on another node, which this rank uses for the first time.
+    #[cold]
+    fn first_use<'a>(&'a self, guard: &'a Guard, id: u8, rank: Rank) -> Option<&'a RemoteSegment> {
+        let (directory, slot) = (lock(&self.directory), self.slot(id, rank)?);
+        if slot.get(guard).is_none() {
+            slot.set(Some(RemoteSegment::unmapped(directory.get(id, rank)?).into()));
+        }
+        slot.get(guard)
     }
 
     #[inline]
@@ -143,7 +200,7 @@ impl SegmentTable {
     #[inline]
     pub fn local<'a>(&'a self, guard: &'a Guard, id: u8) -> Result<&'a Arc<LocalSegment>> {
         match self.own(guard, id).and_then(RemoteSegment::local) {
-            Some(region) => Ok(region),
+            Some(local) => Ok(local),
             None => {
                 self.check_known(id)?;
                 Err(error!(SegmentSize, "this rank has no segment {id} now"))
@@ -151,7 +208,7 @@ impl SegmentTable {
         }
     }
 
-    /// The contract's checks of a local range. There may be no view if the range is empty.
+    /// Checks a local range. An empty range needs no segment.
     #[inline]
     pub fn check_local<'a>(
         &'a self,
@@ -161,8 +218,8 @@ impl SegmentTable {
         length: u64,
     ) -> Result<Option<&'a RemoteSegment>> {
         self.check_known(id)?;
-        let view = self.own(guard, id);
-        let size = view.map(|view| view.descriptor.size);
+        let segment = self.own(guard, id);
+        let size = segment.map(|segment| segment.descriptor.size);
         check_range(
             ErrorKind::LocalOffset,
             (id, self.context.identity.rank),
@@ -170,7 +227,7 @@ impl SegmentTable {
             offset,
             length,
         )?;
-        Ok(view)
+        Ok(segment)
     }
 
     /// The same checks for the buffer of a message, whose segment has to exist.
@@ -182,12 +239,12 @@ impl SegmentTable {
         offset: u64,
         length: u64,
     ) -> Result<(&'a RemoteSegment, &'a Arc<LocalSegment>)> {
-        let view = self.check_local(guard, id, offset, length)?;
-        let both = view.and_then(|view| Some((view, view.local()?)));
+        let segment = self.check_local(guard, id, offset, length)?;
+        let both = segment.and_then(|segment| Some((segment, segment.local()?)));
         both.ok_or_else(|| error!(LocalOffset, "this rank has no segment {id} now"))
     }
 
-    /// The contract's checks of a remote range. There may be no view if the range is empty.
+    /// Checks a remote range. An empty range needs no segment.
     #[inline]
     pub fn check_remote<'a>(
         &'a self,
@@ -196,13 +253,13 @@ impl SegmentTable {
         offset: u64,
         length: u64,
     ) -> Result<Option<&'a RemoteSegment>> {
-        let view = self.remote(guard, id, rank)?;
-        let size = view.map(|view| view.descriptor.size);
+        let segment = self.remote(guard, id, rank)?;
+        let size = segment.map(|segment| segment.descriptor.size);
         check_range(ErrorKind::RemoteOffset, (id, rank), size, offset, length)?;
-        Ok(view)
+        Ok(segment)
     }
 
-    /// The latest view of a segment, mapped if it is on this node.
+    /// The newest segment with this id, mapped if it is on this node.
     #[inline]
     pub fn remote<'a>(
         &'a self,
@@ -212,11 +269,13 @@ impl SegmentTable {
     ) -> Result<Option<&'a RemoteSegment>> {
         self.check_known(id)?;
         self.context.check_rank(rank)?;
-        let view = self.get(guard, id, rank);
-        let current = view.and_then(RemoteSegment::mapped).is_some_and(|near| near.state.is_live());
+        let segment = self.get(guard, id, rank);
+        let current =
+            segment.and_then(RemoteSegment::mapped).is_some_and(|mapped| mapped.state.is_live());
         match self.context.transport.map.local_rank(rank) {
-            Some(member) if !current => self.refresh(guard, id, rank, member),
-            _ => Ok(view),
+            Some(local_rank) if !current => self.refresh(guard, id, rank, local_rank),
+            None if segment.is_none() => Ok(self.first_use(guard, id, rank)),
+            _ => Ok(segment),
         }
     }
 
@@ -226,20 +285,24 @@ impl SegmentTable {
         guard: &'a Guard,
         id: u8,
         rank: Rank,
-        member: usize,
+        local_rank: usize,
     ) -> Result<Option<&'a RemoteSegment>> {
-        // A registration that has returned may still lie in the message_queue.
+        // A registration that has returned may still lie in the message queue.
         self.context.transport.poll_node()?;
-        // Views that it replaced may hold the address space that the new one needs.
+        // Mappings that it has replaced may hold the address space that the new one needs.
         epoch::collect();
-        let _turn = lock(&self.changing);
-        let cell = self.cell(id, rank).expect("a rank of the job");
-        if let Some(view) = cell.get(guard).filter(|view| view.mapped().is_none()) {
-            cell.set(Some(
-                RemoteSegment::attach(&self.context.transport.node, member, view.descriptor)?
-                    .into(),
+        let _directory = lock(&self.directory);
+        let slot = self.slot(id, rank).expect("a rank of the job");
+        if let Some(segment) = slot.get(guard).filter(|segment| segment.mapped().is_none()) {
+            slot.set(Some(
+                RemoteSegment::attach(
+                    &self.context.transport.node,
+                    local_rank,
+                    segment.descriptor,
+                )?
+                .into(),
             ));
         }
-        Ok(cell.get(guard))
+        Ok(slot.get(guard))
     }
 }

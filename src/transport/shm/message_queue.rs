@@ -19,6 +19,8 @@ const RECORD_HEADER: usize = 16;
 /// A ring starts with the reader's position.
 const RING_HEADER: usize = 128;
 const FIRST_RING: u64 = 16 << 10;
+/// A ring that a burst has made larger than this is given up once it is empty.
+const KEPT_RING_MAX: usize = 1 << 20;
 /// Lengths that mean "go on at the start" and "go on in the ring whose place follows".
 const WRAP: u64 = u64::MAX;
 const MOVE: u64 = u64::MAX - 1;
@@ -127,6 +129,9 @@ impl MessageQueue {
             Some(ring) => ring,
             none => none.insert(self.open_ring(to)?),
         };
+        if ring.capacity > KEPT_RING_MAX && size < KEPT_RING_MAX / 4 {
+            self.shrink_if_empty(ring);
+        }
         while !ring.make_room(size, self.salt) {
             self.grow(ring, size)?;
             // Nobody may be reading there.
@@ -157,12 +162,25 @@ impl MessageQueue {
     #[cold]
     fn grow(&self, ring: &mut Ring, size: usize) -> Result<()> {
         let length = 2 * ring.extent.mapping().length().max(size + RING_HEADER + ALIGNMENT);
-        let larger = Ring::new(self.node.pool.allocate(length as u64)?);
-        let ShmRange { address, length } = larger.extent.range();
+        self.replace(ring, length)
+    }
+
+    #[cold]
+    fn shrink_if_empty(&self, ring: &mut Ring) {
+        // Only a hint: a move is correct however much is unread.
+        if ring.reader_position().load(Relaxed) == ring.position {
+            // Without memory for a new ring, the large one stays.
+            let _ = self.replace(ring, KEPT_RING_MAX);
+        }
+    }
+
+    fn replace(&self, ring: &mut Ring, length: usize) -> Result<()> {
+        let next = Ring::new(self.node.pool.allocate(length as u64)?);
+        let ShmRange { address, length } = next.extent.range();
         ring.record()[2].store(address, Relaxed);
         ring.record()[3].store(length, Relaxed);
         ring.publish(MOVE, self.salt);
-        *ring = larger;
+        *ring = next;
         Ok(())
     }
 
@@ -204,8 +222,8 @@ impl MessageQueue {
                 WRAP => ring.advance(ring.capacity - ring.offset),
                 MOVE => {
                     let [address, length] = [2, 3].map(|word| ring.record()[word].load(Relaxed));
-                    let larger = Ring::new(self.node.pool.attach(ShmRange { address, length })?);
-                    std::mem::replace(ring, larger).extent.frees = true;
+                    let next = Ring::new(self.node.pool.attach(ShmRange { address, length })?);
+                    std::mem::replace(ring, next).extent.frees = true;
                     end = ring.capacity as u64;
                 }
                 length => {

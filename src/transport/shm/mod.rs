@@ -6,3 +6,4 @@ pub mod coll_buffers;
 pub mod coll_slot;
 pub mod message_queue;
 pub mod node;
+pub mod shared_array;

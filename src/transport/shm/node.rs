@@ -22,6 +22,7 @@ use crate::sync::event_count::EventCount;
 /// No thread has this id, so the kernel leaves it alone.
 const LEFT: u32 = OWNER_DIED - 1;
 const GROUP_EVENTS: usize = 64;
+const SHARED_ARRAY_SLOTS: usize = 2048;
 
 /// What a rank's threads sleep on, so that one kind of traffic does not wake them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +132,7 @@ pub struct Node {
 impl Node {
     pub fn open(files: Vec<OwnedFd>, me: usize, size: usize) -> Result<Arc<Self>> {
         let layout = Layout::new(size);
-        let (pool, common) = Pool::open(files, me, layout.end)?;
+        let (pool, common) = Pool::open(files, me, layout.end + 8 * SHARED_ARRAY_SLOTS)?;
         let node = Self { pool, me, size, spare_seats: Mutex::default(), common, layout };
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
         // RcuPtr by the Release store of the liveness word.
@@ -165,6 +166,11 @@ impl Node {
     /// Groups share these events, which at worst wakes a sleeper for nothing.
     pub(super) fn group_event(&self, key: u64) -> &EventCount {
         &self.common.slice::<Padded<EventCount>>(0, GROUP_EVENTS)[key as usize % GROUP_EVENTS]
+    }
+
+    /// The hash table of [`super::shared_array`].
+    pub(super) fn shared_array_slots(&self) -> &[AtomicU64] {
+        self.common.slice(self.layout.end, SHARED_ARRAY_SLOTS)
     }
 
     pub fn wake_groups(&self) {

@@ -95,11 +95,7 @@ impl Segments {
     }
 
     fn learn_segments(&self, mut records: &[u8]) {
-        let guard = Guard::new();
-        while let (Some(rank), Some(descriptor)) =
-            (Rank::take(&mut records), Descriptor::take(&mut records))
-        {
-            self.table.learn(&guard, rank, descriptor);
-        }
+        let next = || Some((Rank::take(&mut records)?, Descriptor::take(&mut records)?));
+        self.table.learn_all(&Guard::new(), std::iter::from_fn(next));
     }
 }

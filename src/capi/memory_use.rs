@@ -1,7 +1,7 @@
 //! Three functions that GPI-2 1.5.1 exports without declaring them. Programs written for 1.6 may
 //! define the names themselves.
 
-use super::call::twins;
+use super::call::weak_aliases;
 use super::types::gaspi_size_t;
 use crate::os::usage;
 

@@ -521,7 +521,8 @@ gaspi_return_t gaspi_atomic_compare_swap(gaspi_segment_id_t segment_id,
 /**
  * Sends size bytes of a local segment to a rank, and waits until a receive has taken them.
  * Messages of one sender arrive in order. After GASPI_TIMEOUT the message stays pending, and the
- * next send with the same arguments only waits for it.
+ * next send with the same arguments only waits for it. A receiver holds at most 1024 messages or
+ * 4 MiB from one sender; a send beyond that waits for room, and is not pending if it times out.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_NULLPTR
  * for a segment id that was never used; GASPI_ERR_INV_LOC_OFF; GASPI_ERR_INV_COMMSIZE past the end

@@ -153,7 +153,8 @@ typedef struct {
 
 /**
  * Sends size bytes of a local segment, which may be reused on success. Up to 4 KiB may succeed
- * before the receive. After GASPI_TIMEOUT the same call again waits for the same message.
+ * before the receive. After GASPI_TIMEOUT the same call again waits for the same message. For this
+ * the library remembers the last 16384 unrepeated sends to each rank.
  *
  * Returns GASPI_SUCCESS; GASPI_TIMEOUT; GASPI_ERR_NOINIT; the local errors of gaspi_write;
  * GASPI_ERR_INV_RANK; GASPI_ERROR if the rank has gone.

@@ -72,6 +72,7 @@ stage_fortran() {
 stage_shared_files() {
     local share=$prefix/share/gaspi-rs
     copy "$share" packaging/env.sh
+    copy "$share/suppressions" packaging/suppressions/*
     copy "$share/julia/packages" julia/GPI[2]
     copy "$share/julia" julia/preference[s]
 }

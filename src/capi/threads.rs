@@ -8,6 +8,7 @@ use std::{io, ptr};
 
 use super::prelude::*;
 use super::team;
+use crate::os::checkers;
 use crate::os::numa;
 
 /// Does what gaspi_threads_init_user does, with one thread for each core, and stores their number.
@@ -119,7 +120,7 @@ pub extern "C" fn pgaspi_threads_get_num_cores(cores: Out<gaspi_int>) -> gaspi_r
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_threads_sync() {
     if let Ok(team) = team::current() {
-        team.meet(None);
+        checkers::as_thread_barrier(&*team, || team.meet(None));
     }
 }
 
@@ -138,7 +139,10 @@ pub extern "C" fn pgaspi_threads_sync_all(
             |runtime| runtime.collectives.barrier(group.get(), timeout(timeout_ms)),
         )
     };
-    team::current().map_or_else(|_| barrier(), |team| team.meet(Some(&barrier)))
+    team::current().map_or_else(
+        |_| barrier(),
+        |team| checkers::as_thread_barrier(&*team, || team.meet(Some(&barrier))),
+    )
 }
 
 weak_aliases! {

@@ -1,5 +1,6 @@
 //! Safe wrappers around the operating system.
 
+pub mod checkers;
 pub mod dynlib;
 pub mod futex;
 pub mod interfaces;

@@ -74,6 +74,7 @@ impl LocalSegment {
         (address, size): (*mut u8, u64),
         mut others: impl Iterator<Item = &'a Self>,
     ) -> Result<Self> {
+        crate::os::checkers::mark_initialised(address.addr(), size as usize);
         let inside = others.find_map(|other| {
             let (parent, notifications) = match &other.backing {
                 Backing::Inside { parent, notifications, .. } => (parent, *notifications),

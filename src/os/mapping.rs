@@ -1,10 +1,14 @@
-//! Shared mappings of a file.
+//! Memory mappings.
+//!
+//! They go through libc, not raw system calls: libfabric and MPI libraries cache registrations by
+//! address, and learn that an address has been unmapped only by hooking libc's functions.
 
-use std::os::fd::BorrowedFd;
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::io::Errno;
 
 /// A type that may live in memory that other processes write.
 ///
@@ -32,18 +36,29 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps part of a file that cannot shrink. No page is touched.
     pub fn new(file: BorrowedFd<'_>, offset: u64, length: usize) -> rustix::io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        Self::map(libc::MAP_SHARED, file.as_raw_fd(), offset, length)
+    }
+
+    /// Private zeros, which cost memory only where they are touched.
+    pub fn anonymous(length: usize) -> rustix::io::Result<Self> {
+        Self::map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0, length)
+    }
+
+    fn map(flags: c_int, file: RawFd, offset: u64, length: usize) -> rustix::io::Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let offset = offset.try_into().map_err(|_| Errno::OVERFLOW)?;
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mm::mmap(ptr::null_mut(), length, access, MapFlags::SHARED, file, offset) }?;
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(rustix::io::Errno::NOMEM)?, length })
+        let start = unsafe { libc::mmap(ptr::null_mut(), length, access, flags, file, offset) };
+        if start == libc::MAP_FAILED {
+            return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO));
+        }
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, length })
     }
 
     /// Keeps the memory out of this process's core dump.
     pub fn omit_from_dumps(&self) {
         // SAFETY: the range is this mapping, and the advice changes no content.
-        let _ =
-            unsafe { mm::madvise(self.start.as_ptr().cast(), self.length, Advice::LinuxDontDump) };
+        unsafe { libc::madvise(self.start.as_ptr().cast(), self.length, libc::MADV_DONTDUMP) };
     }
 
     pub fn length(&self) -> usize {
@@ -75,6 +90,6 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is this mapping, and every reference into it borrowed `self`.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.length) };
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.length) };
     }
 }

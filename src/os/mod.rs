@@ -2,6 +2,7 @@
 
 pub mod checkers;
 pub mod dynlib;
+pub mod environment;
 pub mod futex;
 pub mod interfaces;
 pub mod mapping;

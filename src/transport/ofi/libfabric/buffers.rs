@@ -3,28 +3,18 @@
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-
 use super::domain::Registration;
 use super::endpoint::Endpoint;
 use super::sys::{Any, FI_RECV, FI_SEND};
+use crate::os::mapping::Mapping;
 use crate::{Error, ErrorKind, Result};
 
 const BUFFERS_PER_SLAB: usize = 16;
 
 /// One mapping, which costs memory only where it has been used.
 struct Slab {
-    start: NonNull<u8>,
-    size: usize,
     registration: Option<Registration>,
-}
-
-impl Drop for Slab {
-    fn drop(&mut self) {
-        self.registration = None;
-        // SAFETY: the mapping is ours, and every buffer in it has been dropped.
-        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.size) };
-    }
+    _mapping: Mapping,
 }
 
 /// A piece of a slab that is filled from the front.
@@ -95,12 +85,10 @@ impl Pool {
     fn grow<T>(&mut self, endpoint: &Endpoint<T>) -> Result<()> {
         let capacity = endpoint.traits.packet_size;
         let size = capacity * BUFFERS_PER_SLAB;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: a new mapping at an address that the kernel picks.
-        let start = unsafe { mmap_anonymous(ptr::null_mut(), size, access, MapFlags::PRIVATE) }
+        let mapping = Mapping::anonymous(size)
             .map_err(|error| Error::os(ErrorKind::Memory, "mapping packet buffers", error))?;
-        let start = NonNull::new(start.cast::<u8>()).expect("a mapping is not at 0");
-        let mut slab = Slab { start, size, registration: None };
+        let start = NonNull::new(mapping.bytes(0, size)).expect("a mapping is not at 0");
+        let mut slab = Slab { registration: None, _mapping: mapping };
         if endpoint.domain.needs_local_registration() {
             // SAFETY: the slab closes the registration before it unmaps the memory.
             slab.registration = Some(unsafe {

@@ -9,6 +9,7 @@ use once_cell::sync::OnceCell;
 use super::sys::{Any, fi_fabric_attr, fi_info, fid_fabric};
 use crate::error::error;
 use crate::os::dynlib::Library;
+use crate::os::environment::TemporaryVariables;
 use crate::{Result, settings};
 
 /// The interface that our bindings describe.
@@ -63,7 +64,9 @@ impl Libfabric {
         }
 
         let _signals = SignalGuard::new();
-        let _quiet = [c"IPATH_NO_BACKTRACE", c"HFI_NO_BACKTRACE"].map(TemporaryVariable::set);
+        // Without these, the constructors of the PSM libraries install signal handlers.
+        let quiet = ["IPATH_NO_BACKTRACE", "HFI_NO_BACKTRACE"].map(|name| (name, "1".into()));
+        let _variables = TemporaryVariables::set(&quiet);
         // SAFETY: the constructors only set up the providers, and the guards undo their one side
         // effect. The versions pin the functions' types to those of the fields.
         unsafe {
@@ -107,30 +110,6 @@ impl Libfabric {
                 Err(error!(TooManyFiles, "{call}: {}", self.explain(status)))
             }
             _ => Err(error!(Device, "{call}: {}", self.explain(status))),
-        }
-    }
-}
-
-/// A variable that tells a PSM library's constructor to install no signal handlers.
-struct TemporaryVariable(Option<&'static CStr>);
-
-impl TemporaryVariable {
-    fn set(name: &'static CStr) -> Self {
-        // SAFETY: both are C strings. Another thread's `getenv` could race with this, once in the
-        // life of the process; a handler that took a runtime's SIGSEGV is the greater danger.
-        let added = unsafe {
-            libc::getenv(name.as_ptr()).is_null()
-                && libc::setenv(name.as_ptr(), c"1".as_ptr(), 0) == 0
-        };
-        Self(added.then_some(name))
-    }
-}
-
-impl Drop for TemporaryVariable {
-    fn drop(&mut self) {
-        if let Some(name) = self.0 {
-            // SAFETY: as in `set`.
-            unsafe { libc::unsetenv(name.as_ptr()) };
         }
     }
 }

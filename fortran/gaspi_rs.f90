@@ -149,6 +149,14 @@ module GASPI_Rs
     end function
   end interface
 
+  ! The message of this thread's last failed call, which ends in c_null_char
+  interface
+    integer(gaspi_return_t) function gaspi_rs_last_error(text) bind(C)
+      import
+      type(c_ptr), intent(out) :: text
+    end function
+  end interface
+
   ! Tagged messages
   interface
     integer(gaspi_return_t) function gaspi_rs_send(segment_id_local, offset_local, size, rank, &

@@ -62,8 +62,8 @@ mod transport;
 mod wire;
 
 pub use api::{
-    Envelope, Group, Job, Local, LocalGuard, LockGuard, Notification, Number, Operation, Queue,
-    Remote, Segment, Selector, Span, Window,
+    Envelope, Group, Job, JobOptions, Local, LocalGuard, LockGuard, Notification, Number,
+    Operation, Queue, Remote, Segment, Selector, Span, Window, testing,
 };
 pub use bytemuck::{Pod, Zeroable};
 use config::Config;

@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::{Job, Number, Operation, time_left};
+use super::number::{Number, Operation};
+use super::state::JobState;
+use super::time_left::time_left;
 use crate::error::{ensure, error};
 use crate::memory::reduce_op::Combine;
-use crate::runtime::{self, Datatype, Runtime};
+use crate::runtime::{self};
 use crate::timeout::Deadline;
 use crate::{Rank, Result, Timeout};
 
 const WORLD: u8 = 0;
 
-/// Ranks that run collectives together: [`Job::world`], or one from [`Job::group`].
+/// Ranks that run collectives together: [`Job::world`](crate::Job::world), or one from
+/// [`Job::group`](crate::Job::group).
 ///
 /// All members make the same calls in the same order. After a timeout, repeat the call with the
 /// same buffers, unchanged; they hold the result only once it has succeeded.
@@ -30,13 +33,13 @@ const WORLD: u8 = 0;
 /// ```
 #[derive(Debug)]
 pub struct Group<'job> {
-    pub(super) job: &'job Job,
+    pub(super) job: &'job JobState,
     pub(super) id: u8,
     pub(super) members: Arc<[Rank]>,
 }
 
 impl<'job> Group<'job> {
-    pub(super) fn world(job: &'job Job) -> Self {
+    pub(super) fn world(job: &'job JobState) -> Self {
         Self { job, id: WORLD, members: Arc::clone(&job.everyone) }
     }
 
@@ -57,7 +60,7 @@ impl<'job> Group<'job> {
     /// the members had posted to each other has arrived, also on queues that they have dropped.
     pub fn fence(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let deadline = Deadline::new(timeout.into());
-        // The core's fence would also take the failures that belong to windows.
+        // The runtime's fence would also wait on the windows' queue, and consume its failures.
         runtime::with(|runtime| {
             self.job.queues.wait_for_all(runtime, &deadline)?;
             runtime.collectives.barrier(self.id, time_left(&deadline))
@@ -189,26 +192,4 @@ impl Drop for Group<'_> {
             let _ = runtime::with(|runtime| runtime.collectives.group_delete(self.id));
         }
     }
-}
-
-/// A collective that gives the members' largest value at each of up to 255 places. Unlike the bulk
-/// allreduce it keeps nothing in the caller's buffer, so a repeated call may bring a new one.
-pub(super) fn largest<const N: usize>(
-    runtime: &Runtime,
-    group: u8,
-    mut values: [u64; N],
-    timeout: Timeout,
-) -> Result<[u64; N]> {
-    let (start, max) = (values.as_mut_ptr().cast::<u8>(), runtime::Operation::Max);
-    // SAFETY: the array has `N` elements of that type.
-    unsafe {
-        runtime.collectives.allreduce(start, start, N as u32, max, Datatype::U64, group, timeout)
-    }?;
-    Ok(values)
-}
-
-/// A collective that says whether all members gave the same value.
-pub(super) fn all_have(runtime: &Runtime, group: u8, value: u64, timeout: Timeout) -> Result<bool> {
-    let [highest, inverse_of_lowest] = largest(runtime, group, [value, !value], timeout)?;
-    Ok(highest == !inverse_of_lowest)
 }

@@ -3,27 +3,16 @@
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex};
 
-use super::Group;
-use super::making::{Making, Purpose, make};
-use super::queue::Queues;
-use super::window::Courier;
+use super::group::Group;
+use super::options::JobOptions;
+use super::state::JobState;
 use crate::error::ensure;
-use crate::runtime::{self, Identity};
-use crate::{Config, Rank, Result, Timeout};
+use crate::{Rank, Result, Timeout, runtime};
 
-/// Whether a `Job` exists. The core cannot tell, since C code may end the job under it.
+/// Whether a `Job` exists. The runtime's own state cannot tell, since C code may end the job while
+/// the `Job` lives on.
 static CLAIMED: AtomicBool = AtomicBool::new(false);
-
-const CONFIG: Config = Config {
-    // Queue 0 is left to C code. A `Queue` creates its own.
-    queue_num: 1,
-    // Each window has a group.
-    group_max: 255,
-    allreduce_buf_size: 64 << 10,
-    ..Config::DEFAULT
-};
 
 /// This process's part in its job. Dropping it leaves the job, without waiting for the other ranks.
 ///
@@ -36,12 +25,8 @@ const CONFIG: Config = Config {
 /// # Ok::<(), gaspi_rs::Error>(())
 /// ```
 pub struct Job {
-    identity: Identity,
-    pub(super) everyone: Arc<[Rank]>,
-    /// The makings that have timed out.
-    pub(super) unfinished: Mutex<Vec<Making>>,
-    pub(super) queues: Queues,
-    pub(super) courier: Courier,
+    pub(super) state: JobState,
+    /// Dropped last, since the state still needs the runtime to free its segments.
     _membership: Membership,
 }
 
@@ -56,7 +41,7 @@ impl Drop for Membership {
             // It fails only if C code has left the job already.
             let _ = runtime::term(Timeout::BLOCK);
         }
-        // Pairs with the swap in `init`.
+        // Pairs with the swap in `init_with`.
         CLAIMED.store(false, Release);
     }
 }
@@ -65,48 +50,44 @@ impl Job {
     /// Joins the job, and returns once every rank has. A process has one job at a time, and may
     /// join again after dropping it.
     pub fn init(timeout: impl Into<Timeout>) -> Result<Self> {
-        let timeout = timeout.into();
+        Self::init_with(&JobOptions::new(), timeout)
+    }
+
+    /// As [`Job::init`], with other limits.
+    pub fn init_with(options: &JobOptions, timeout: impl Into<Timeout>) -> Result<Self> {
+        let (config, timeout) = (options.config()?, timeout.into());
         ensure!(!CLAIMED.swap(true, Acquire), AlreadyInitialized, "this process has a Job already");
         let mut membership = Membership { joined: false };
-        runtime::init(&CONFIG, timeout)?;
+        runtime::init(config, timeout)?;
         membership.joined = true;
-        let (identity, courier) =
-            runtime::with(|runtime| Ok((runtime.identity(), Courier::new(runtime)?)))?;
-        Ok(Self {
-            identity,
-            everyone: (0..identity.size).collect(),
-            unfinished: Mutex::default(),
-            queues: Queues::default(),
-            courier,
-            _membership: membership,
-        })
+        Ok(Self { state: runtime::with(JobState::new)?, _membership: membership })
     }
 
     /// This process's number, from 0.
     #[inline]
     pub fn rank(&self) -> Rank {
-        self.identity.rank
+        self.state.identity.rank
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> Rank {
-        self.identity.size
+        self.state.identity.size
     }
 
     /// This process's number among the ranks of its host.
     pub fn local_rank(&self) -> Rank {
-        self.identity.local_rank
+        self.state.identity.local_rank
     }
 
     /// The number of ranks on this host.
     pub fn local_size(&self) -> Rank {
-        self.identity.local_size
+        self.state.identity.local_size
     }
 
     /// The group of all ranks.
     pub fn world(&self) -> Group<'_> {
-        Group::world(self)
+        Group::world(&self.state)
     }
 
     /// Makes a group. Each of `ranks`, which may come in any order, calls this with the same set.
@@ -117,8 +98,9 @@ impl Job {
     ) -> Result<Group<'_>> {
         let mut ranks: Vec<_> = ranks.into_iter().collect();
         ranks.sort_unstable();
-        let made = make(self, ranks.into(), (Purpose::Group, 0), |_| Ok(()), timeout.into());
-        made.map(|(group, _)| group)
+        let members = ranks.into();
+        let id = self.state.creations.group(&members, timeout.into())?;
+        Ok(Group { job: &self.state, id, members })
     }
 
     /// Fails if `rank` is dead. One that has dropped its `Job` is not.
@@ -146,7 +128,6 @@ impl Job {
 
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (rank, size) = (self.rank(), self.size());
-        f.debug_struct("Job").field("rank", &rank).field("size", &size).finish_non_exhaustive()
+        self.state.fmt(f)
     }
 }

@@ -5,15 +5,14 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::shared_bytes;
 use crate::error::error;
-use crate::memory::copy::copy;
-use crate::memory::snapshot::settle;
 use crate::{Error, Result};
 
 /// This rank's elements of a segment or a window, which other ranks may write at any time.
 ///
 /// Like a slice of [`Cell`](std::cell::Cell)s, it copies values in and out. A value that is read
-/// while someone writes it may be a mixture of old and new bytes.
+/// while another thread or rank writes it may be a mixture of old and new bytes.
 #[derive(Clone, Copy)]
 pub struct Local<'a, T> {
     start: *mut T,
@@ -21,7 +20,7 @@ pub struct Local<'a, T> {
     memory: PhantomData<&'a ()>,
 }
 
-// SAFETY: the memory is shared with other processes anyway, and only plain bytes are copied.
+// SAFETY: every access goes through `shared_bytes`, which allows races.
 unsafe impl<T: Pod> Send for Local<'_, T> {}
 // SAFETY: as above.
 unsafe impl<T: Pod> Sync for Local<'_, T> {}
@@ -67,24 +66,22 @@ impl<T: Pod> Local<'_, T> {
     /// Reads one element.
     #[inline]
     pub fn get(&self, index: usize) -> Result<T> {
-        // SAFETY: the element is mapped and aligned, and any bytes are a `T`.
-        self.locate(index, 1).map(|element| unsafe { element.read_volatile() })
+        let mut value = [T::zeroed()];
+        self.read(index, &mut value).map(|()| value[0])
     }
 
     /// Writes one element.
     #[inline]
     pub fn set(&self, index: usize, value: T) -> Result<()> {
-        // SAFETY: the element is mapped and aligned, and no reference to it exists.
-        self.locate(index, 1).map(|element| unsafe { element.write_volatile(value) })
+        self.write(index, &[value])
     }
 
     /// Fills `values` with the elements from `index` on.
     #[inline]
     pub fn read(&self, index: usize, values: &mut [T]) -> Result<()> {
         let from = self.locate(index, values.len())?;
-        // SAFETY: both ranges are mapped, and any bytes are a `T`.
-        unsafe { copy(from.cast(), values.as_mut_ptr().cast(), size_of_val(values)) };
-        settle(values);
+        // SAFETY: `locate` has checked the range, and no reference to it exists beside a `Local`.
+        unsafe { shared_bytes::load(from, values) };
         Ok(())
     }
 
@@ -92,8 +89,8 @@ impl<T: Pod> Local<'_, T> {
     #[inline]
     pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
         let to = self.locate(index, values.len())?;
-        // SAFETY: both ranges are mapped, and no reference to the target exists.
-        unsafe { copy(values.as_ptr().cast(), to.cast(), size_of_val(values)) };
+        // SAFETY: as in `read`.
+        unsafe { shared_bytes::store(to, values) };
         Ok(())
     }
 

@@ -2,7 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::{Job, Span};
+use super::job::Job;
+use super::segment::Span;
 use crate::{Rank, Result, Timeout, runtime};
 
 /// Which tagged messages a receive takes: `Selector::ANY.source(3).tag(7)`.
@@ -51,7 +52,7 @@ fn envelope(runtime::Envelope { source, tag, size }: runtime::Envelope) -> Envel
 /// Messages go to any rank of the job, and the receiver chooses where they land.
 impl Job {
     /// Sends a tagged message. One of up to 4 KiB may succeed before it is received. After a
-    /// timeout it stays on offer, and the same call waits for the same message.
+    /// timeout the message can still be received, and the same call goes on waiting for that.
     ///
     /// ```
     /// # use gaspi_rs::{Job, Segment, Selector, Timeout};

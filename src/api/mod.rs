@@ -1,16 +1,25 @@
-//! The safe Rust API: owned, typed handles over the ids of the core.
+//! The safe Rust API: owned, typed handles over the ids that the runtime uses.
 //!
 //! The crate's front page includes `soundness.md`, which every change here has to keep true.
 
+mod agreement;
+mod bounce_buffer;
+mod create;
 mod group;
 mod job;
 mod local;
-mod making;
 mod memory;
 mod messages;
 mod number;
+mod options;
+mod owned_segment;
 mod queue;
+mod queue_pool;
 mod segment;
+mod shared_bytes;
+mod state;
+pub mod testing;
+mod time_left;
 mod window;
 
 pub use group::Group;
@@ -18,14 +27,7 @@ pub use job::Job;
 pub use local::Local;
 pub use messages::{Envelope, Selector};
 pub use number::{Number, Operation};
-pub use queue::{Notification, Queue};
-pub use segment::{Remote, Segment, Span};
+pub use options::JobOptions;
+pub use queue::Queue;
+pub use segment::{Notification, Remote, Segment, Span};
 pub use window::{LocalGuard, LockGuard, Window};
-
-use crate::Timeout;
-use crate::timeout::Deadline;
-
-/// What is left of a call's timeout for its next step.
-fn time_left(deadline: &Deadline) -> Timeout {
-    deadline.remaining().map_or(Timeout::BLOCK, Timeout::from)
-}

@@ -1,29 +1,17 @@
-//! WaitEntry requests between segments, and waiting for them.
-
-use std::sync::Mutex;
+//! Posting requests between segments, and waiting for them.
 
 use bytemuck::Pod;
 
-use super::{Job, Number, Operation, Remote, Segment, Span, time_left};
-use crate::config::QUEUE_MAX;
+use super::job::Job;
+use super::number::{Number, Operation};
+use super::segment::{Notification, Remote, Segment, Span};
 use crate::memory::reduce_op::Combine;
-use crate::runtime::{self, Runtime, fast_path};
-use crate::sync::lock;
-use crate::timeout::Deadline;
+use crate::runtime::{self, fast_path};
 use crate::{Rank, Result, Timeout};
-
-/// A flag of a segment, which tells its owner that something has arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Notification {
-    /// Which one: below 65,536.
-    pub id: u32,
-    /// Anything but 0. It replaces a value that has not been taken yet.
-    pub value: u32,
-}
 
 /// A stream of requests between segments. Those to one rank take effect in order.
 ///
-/// WaitEntry never waits. A queue takes 1,024 requests between two [waits](Queue::wait), and then
+/// Posting never waits. By default a queue takes 1,024 requests between two [waits](Queue::wait), and then
 /// gives [`ErrorKind::QueueFull`](crate::ErrorKind::QueueFull). Threads may share one, but are
 /// faster with one each. Requests still arrive after their queue is dropped.
 #[derive(Debug)]
@@ -33,10 +21,10 @@ pub struct Queue<'job> {
 }
 
 impl<'job> Queue<'job> {
-    /// Makes a queue. A rank can have 13 at a time, and one that it has dropped counts until its
+    /// Makes a queue. By default a rank can have 13 at a time. One that it has dropped counts until its
     /// requests are complete, so this may wait for those.
     pub fn new(job: &'job Job) -> Result<Self> {
-        Ok(Self { job, id: runtime::with(|runtime| job.queues.take(runtime))? })
+        Ok(Self { job, id: runtime::with(|runtime| job.state.queues.take(runtime))? })
     }
 
     /// Copies to another rank. The source may change again after [`Queue::wait`].
@@ -75,7 +63,7 @@ impl<'job> Queue<'job> {
         Notification { id, value }: Notification,
     ) -> Result<()> {
         segment.len_of(rank)?;
-        let notification = runtime::Notification { segment: segment.memory.own.id, id, value };
+        let notification = runtime::Notification { segment: segment.memory.segment.id, id, value };
         if fast_path::notify(rank, notification, self.id) {
             return Ok(());
         }
@@ -123,9 +111,14 @@ impl<'job> Queue<'job> {
     }
 
     #[inline]
-    fn combine<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>, how: Combine) -> Result<()> {
+    fn combine<T: Pod>(
+        &self,
+        from: Span<'_, T>,
+        to: Remote<'_, T>,
+        combine: Combine,
+    ) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        runtime::with(|runtime| runtime.transfers.accumulate(to.rank, &transfer, how, self.id))
+        runtime::with(|runtime| runtime.transfers.accumulate(to.rank, &transfer, combine, self.id))
     }
 
     /// Completes the requests, and frees their slots. It fails once if any of them has failed.
@@ -141,51 +134,6 @@ impl<'job> Queue<'job> {
 
 impl Drop for Queue<'_> {
     fn drop(&mut self) {
-        lock(&self.job.queues.0)[usize::from(self.id)] = Use::Dropped;
+        self.job.state.queues.give_back(self.id);
     }
-}
-
-/// What has become of each of the core's queues. None is ever deleted, since a fence could not
-/// wait for its requests afterwards.
-#[derive(Default)]
-pub(super) struct Queues(Mutex<[Use; QUEUE_MAX]>);
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Use {
-    #[default]
-    NotOurs,
-    Held,
-    Dropped,
-}
-
-impl Queues {
-    /// A queue with no requests and no failure.
-    fn take(&self, runtime: &Runtime) -> Result<u8> {
-        let mut uses = lock(&self.0);
-        let dropped = || (0..QUEUE_MAX as u8).filter(|id| uses[usize::from(*id)] == Use::Dropped);
-        let id = match dropped().find(|id| outwait(runtime, *id, Timeout::TEST).is_ok()) {
-            Some(id) => id,
-            None => runtime.queues.create().or_else(|error| dropped().next().ok_or(error))?,
-        };
-        uses[usize::from(id)] = Use::Held;
-        drop(uses);
-        outwait(runtime, id, Timeout::BLOCK).map(|()| id)
-    }
-
-    pub fn wait_for_all(&self, runtime: &Runtime, deadline: &Deadline) -> Result<()> {
-        let uses = *lock(&self.0);
-        (0..).zip(uses).try_for_each(|(id, state)| match state {
-            Use::NotOurs => Ok(()),
-            Use::Held => runtime.queues.wait(id, time_left(deadline)),
-            Use::Dropped => outwait(runtime, id, time_left(deadline)),
-        })
-    }
-}
-
-/// Waits on a dropped queue, whose failures nobody wants to hear of.
-fn outwait(runtime: &Runtime, id: u8, timeout: Timeout) -> Result<()> {
-    runtime
-        .queues
-        .wait(id, timeout)
-        .or_else(|error| if error.is_timeout() { Err(error) } else { Ok(()) })
 }

@@ -6,16 +6,28 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
-use super::making::Purpose;
+use super::create::ObjectKind;
+use super::group::Group;
+use super::local::Local;
 use super::memory::Memory;
-use super::{Group, Job, Local, Notification, time_left};
+use super::state::JobState;
+use super::time_left::time_left;
 use crate::error::{ensure, error};
 use crate::runtime::{self, Transfer, fast_path};
 use crate::timeout::Deadline;
 use crate::{Rank, Result, Timeout};
 
+/// A flag of a segment, which tells its owner that something has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Notification {
+    /// Which one: below 65,536.
+    pub id: u32,
+    /// Anything but 0. It replaces a value that has not been taken yet.
+    pub value: u32,
+}
+
 /// An array on each member of a group that the others write and read through a
-/// [`Queue`](super::Queue). Each part has 65,536 notifications.
+/// [`Queue`](super::Queue). By default each part has 65,536 notifications.
 ///
 /// Dropping it frees this rank's part at once: later writes to it are discarded and reads fail.
 ///
@@ -38,7 +50,7 @@ use crate::{Rank, Result, Timeout};
 /// ```
 pub struct Segment<'job, T> {
     pub(super) memory: Memory,
-    job: PhantomData<&'job Job>,
+    job: PhantomData<&'job JobState>,
     elements: PhantomData<fn(T) -> T>,
 }
 
@@ -61,15 +73,15 @@ pub struct Remote<'a, T> {
 impl<'job, T: Pod> Segment<'job, T> {
     /// Collective: allocates `len` zeroed elements here. Members may differ in `len`.
     pub fn new(group: &Group<'job>, len: usize, timeout: impl Into<Timeout>) -> Result<Self> {
-        let makers = (group, Purpose::Segment(size_of::<T>()));
-        let (memory, _) = Memory::new::<T>(makers, 0, (len, &[]), timeout.into())?;
+        let kind = ObjectKind::Segment(size_of::<T>());
+        let (memory, _) = Memory::new::<T>(group, kind, 0, len, &[], timeout.into())?;
         Ok(Self { memory, job: PhantomData, elements: PhantomData })
     }
 
     /// This rank's elements.
     #[inline]
     pub fn local(&self) -> Local<'_, T> {
-        self.memory.own.elements(0)
+        self.memory.segment.elements(0)
     }
 
     /// The number of elements of a member.
@@ -103,7 +115,7 @@ impl<'job, T: Pod> Segment<'job, T> {
     /// several it takes the lowest. Each goes to only one of the threads that wait.
     ///
     /// It cannot know who should notify, so a death does not end the wait: use a timeout and
-    /// [`Job::dead_ranks`].
+    /// [`Job::dead_ranks`](crate::Job::dead_ranks).
     #[inline]
     pub fn wait_notification(
         &self,
@@ -111,7 +123,7 @@ impl<'job, T: Pod> Segment<'job, T> {
         timeout: impl Into<Timeout>,
     ) -> Result<Notification> {
         let deadline = Deadline::new(timeout.into());
-        let (segment, count) = (self.memory.own.id, ids.end.saturating_sub(ids.start));
+        let (segment, count) = (self.memory.segment.id, ids.end.saturating_sub(ids.start));
         let mut timeout = deadline.timeout();
         loop {
             let found = runtime::with(|runtime| {
@@ -128,7 +140,7 @@ impl<'job, T: Pod> Segment<'job, T> {
     /// Clears one of this rank's notifications, and gives its value if it was set.
     #[inline]
     pub fn take_notification(&self, id: u32) -> Result<Option<u32>> {
-        let segment = self.memory.own.id;
+        let segment = self.memory.segment.id;
         let value = match fast_path::notify_reset(segment, id) {
             Some(value) => value,
             None => runtime::with(|runtime| runtime.notifications.reset(segment, id))?,
@@ -163,7 +175,7 @@ impl<T: Pod> Span<'_, T> {
         ensure!(start <= end, LocalOffset, "the range {start}..{end} ends before it starts");
         segment.local().locate(start, end - start)?;
         let bytes = |count| (count * size_of::<T>()) as u64;
-        Ok((segment.memory.own.id, bytes(start), bytes(end - start)))
+        Ok((segment.memory.segment.id, bytes(start), bytes(end - start)))
     }
 
     /// The transfer between these elements and as many at `remote`.
@@ -173,13 +185,13 @@ impl<T: Pod> Span<'_, T> {
         let memory = &remote.segment.memory;
         memory.check(remote.rank, remote.index, self.end - self.start)?;
         let (remote_segment, remote_offset) =
-            (memory.own.id, (remote.index * size_of::<T>()) as u64);
+            (memory.segment.id, (remote.index * size_of::<T>()) as u64);
         Ok(Transfer { local_segment, local_offset, remote_segment, remote_offset, size })
     }
 }
 
 impl<T> fmt::Debug for Segment<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Segment").field("id", &self.memory.own.id).finish_non_exhaustive()
+        f.debug_struct("Segment").field("id", &self.memory.segment.id).finish_non_exhaustive()
     }
 }

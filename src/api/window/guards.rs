@@ -5,18 +5,19 @@ use std::{fmt, slice, thread};
 
 use bytemuck::Pod;
 
-use super::Window;
 use super::lock::{Lock, Mode};
-use crate::api::{Number, Operation};
+use super::parts::Parts;
+use crate::api::number::{Number, Operation};
 use crate::{Rank, Result, Timeout};
 
-/// The shared or exclusive lock of one member's part of a [`Window`], and the access that it gives.
+/// The shared or exclusive lock of one member's part of a [`Window`](crate::Window), and the access that it gives.
 /// Dropping it is [`LockGuard::unlock`] without the result.
 ///
-/// Under a shared lock, other holders may access the part too, and only accumulates are atomic.
+/// Under a shared lock, other holders may access the part too, and only accumulates and the
+/// atomic operations are safe from them.
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct LockGuard<'a, T: Pod> {
-    window: &'a Window<'a, T>,
+    parts: &'a Parts<'a, T>,
     lock: Lock<'a>,
     released: bool,
     /// Whether a panic would leave the part half changed.
@@ -25,41 +26,40 @@ pub struct LockGuard<'a, T: Pod> {
 
 impl<'a, T: Pod> LockGuard<'a, T> {
     pub(super) fn new(
-        window: &'a Window<'a, T>,
+        parts: &'a Parts<'a, T>,
         rank: Rank,
         mode: Mode,
         timeout: Timeout,
     ) -> Result<Self> {
-        window.check_phase(super::Phase::Locks)?;
-        let lock = Lock::acquire((&window.group, &window.memory), rank, mode, timeout)?;
+        let lock = Lock::acquire(&parts.group, &parts.memory, rank, mode, timeout)?;
         let poisons = mode == Mode::Exclusive && !thread::panicking();
-        Ok(Self { window, lock, released: false, poisons })
+        Ok(Self { parts, lock, released: false, poisons })
     }
 
     /// Copies `values` to the elements from `index` on. They have arrived after the unlock.
     #[inline]
     pub fn put(&self, index: usize, values: &[T]) -> Result<()> {
-        self.window.send(self.lock.target, index, values, None)
+        self.parts.put(self.lock.target, index, values, None)
     }
 
     /// Fills `values` with the elements from `index` on, after this rank's earlier puts.
     #[inline]
     pub fn get(&self, index: usize, values: &mut [T]) -> Result<()> {
-        self.window.fetch(self.lock.target, index, values)
+        self.parts.get(self.lock.target, index, values)
     }
 
-    /// As [`Window::accumulate`]. The values have arrived after the unlock.
+    /// As [`Window::accumulate`](crate::Window::accumulate). The values have arrived after the unlock.
     #[inline]
     pub fn accumulate(&self, index: usize, values: &[T], operation: Operation) -> Result<()>
     where
         T: Number,
     {
-        self.window.send(self.lock.target, index, values, Some(operation.on::<T>()))
+        self.parts.put(self.lock.target, index, values, Some(operation.on::<T>()))
     }
 
     /// Completes this rank's puts and accumulates on the window, and keeps the lock.
     pub fn flush(&self, timeout: impl Into<Timeout>) -> Result<()> {
-        self.window.flush(timeout.into())
+        self.parts.flush(timeout.into())
     }
 
     /// Completes this rank's puts and accumulates, then releases the lock. It reports one that
@@ -70,9 +70,24 @@ impl<'a, T: Pod> LockGuard<'a, T> {
 
     fn release(&mut self) -> Result<()> {
         self.released = true;
-        let flushed = self.window.flush(Timeout::BLOCK);
+        let flushed = self.parts.flush(Timeout::BLOCK);
         let released = self.lock.release(self.poisons && thread::panicking());
         flushed.and(released)
+    }
+}
+
+/// These may overtake earlier puts and accumulates, unless [`LockGuard::flush`] comes between.
+impl LockGuard<'_, u64> {
+    /// As [`Window::fetch_add`](crate::Window::fetch_add), on the locked part.
+    #[inline]
+    pub fn fetch_add(&self, index: usize, amount: u64) -> Result<u64> {
+        self.parts.fetch_add(self.lock.target, index, amount)
+    }
+
+    /// As [`Window::compare_swap`](crate::Window::compare_swap), on the locked part.
+    #[inline]
+    pub fn compare_swap(&self, index: usize, expected: u64, new: u64) -> Result<u64> {
+        self.parts.compare_swap(self.lock.target, index, expected, new)
     }
 }
 
@@ -90,14 +105,14 @@ impl<T: Pod> fmt::Debug for LockGuard<'_, T> {
     }
 }
 
-/// This rank's part of a [`Window`] as a plain slice, under its exclusive lock.
+/// This rank's part of a [`Window`](crate::Window) as a plain slice, under its exclusive lock.
 #[derive(Debug)]
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct LocalGuard<'a, T: Pod>(LockGuard<'a, T>);
 
 impl<'a, T: Pod> LocalGuard<'a, T> {
-    pub(super) fn new(window: &'a Window<'a, T>, timeout: Timeout) -> Result<Self> {
-        LockGuard::new(window, window.group.job.rank(), Mode::Exclusive, timeout).map(Self)
+    pub(super) fn new(parts: &'a Parts<'a, T>, timeout: Timeout) -> Result<Self> {
+        LockGuard::new(parts, parts.group.job.identity.rank, Mode::Exclusive, timeout).map(Self)
     }
 }
 
@@ -106,7 +121,7 @@ impl<T: Pod> Deref for LocalGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        let part = self.0.window.part();
+        let part = self.0.parts.local();
         // SAFETY: the part is mapped, any bytes are a `T`, and the exclusive lock keeps every other
         // access away, this rank's included.
         unsafe { slice::from_raw_parts(part.as_ptr(), part.len()) }
@@ -116,7 +131,7 @@ impl<T: Pod> Deref for LocalGuard<'_, T> {
 impl<T: Pod> DerefMut for LocalGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        let part = self.0.window.part();
+        let part = self.0.parts.local();
         // SAFETY: as in `deref`, and the guard is borrowed mutably.
         unsafe { slice::from_raw_parts_mut(part.as_ptr(), part.len()) }
     }

@@ -3,18 +3,21 @@
 //! Exclusion rests on the word `STATE` alone, which changes only by atomics. Each member also has a
 //! slot, which only it writes. The slots order the waiters, tell a releaser whom to wake, and name
 //! the holders, so that a waiter can see that one has died. They are read in one copy, which may
-//! be stale or torn; that costs at most a turn or a `TICK`.
+//! be stale or torn; at worst a waiter is served out of turn, or sleeps for one more
+//! `FAILURE_CHECK_INTERVAL`.
 //!
-//! A waiter publishes its slot and then looks, and a releaser releases and then reads the slots, so
-//! at least one of them sees the other.
+//! A waiter writes its slot and then reads `STATE`, while a releaser changes `STATE` and then reads
+//! the slots. So at least one of them sees the other, and no wake-up is lost.
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
-use super::courier::Address;
-use crate::api::Group;
-use crate::api::memory::{Memory, PAGE, not_a_member};
-use crate::error::ensure;
+use crate::api::bounce_buffer::Address;
+use crate::api::group::Group;
+use crate::api::memory::{Memory, not_a_member};
+use crate::api::owned_segment::PAGE;
+use crate::error::{ensure, error};
+use crate::peer_state::PeerState;
 use crate::runtime::{self, ReportedWait, Runtime};
 use crate::timeout::Deadline;
 use crate::{ErrorKind, Rank, Result, Timeout};
@@ -32,8 +35,8 @@ const WRITER: u64 = 1 << 16;
 const POISONED: u64 = 1 << 17;
 const WAITER: u64 = 1 << 32;
 
-/// Nobody wakes a waiter for a death, so it looks this often.
-const TICK: Duration = Duration::from_millis(250);
+/// A holder's death wakes nobody, so a waiter checks for one this often.
+const FAILURE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) fn header_bytes(members: usize) -> usize {
     (8 * (SLOTS + members)).next_multiple_of(PAGE)
@@ -98,13 +101,14 @@ pub(super) struct Lock<'a> {
 
 impl<'a> Lock<'a> {
     pub fn acquire(
-        (group, memory): (&'a Group<'a>, &'a Memory),
+        group: &'a Group<'a>,
+        memory: &'a Memory,
         target: Rank,
         mode: Mode,
         timeout: Timeout,
     ) -> Result<Self> {
         memory.len_of(target)?;
-        let rank = group.job.rank();
+        let rank = group.job.identity.rank;
         let word = SLOTS + group.ranks().binary_search(&rank).map_err(|_| not_a_member(rank))?;
         let slot = Slot::new(mode, 0, true);
         ensure!(
@@ -154,7 +158,8 @@ impl<'a> Lock<'a> {
         Ok(())
     }
 
-    /// Takes the lock if it is free, from a guess at the state. A newcomer passes no waiter.
+    /// Takes the lock if it is free. `state` is a guess at `STATE`, for the first compare-and-swap.
+    /// A rank that is not `waiting` yet does not overtake those that are.
     fn enter(&self, mut state: u64, waiting: bool) -> Result<bool> {
         while self.mode.fits(state) && (waiting || state < WAITER) {
             let new = state + self.mode.weight() - if waiting { WAITER } else { 0 };
@@ -170,11 +175,11 @@ impl<'a> Lock<'a> {
     }
 
     fn wait(&mut self, runtime: &Runtime, deadline: &Deadline) -> Result<()> {
-        let (target, rank) = (self.target, self.group.job.rank());
+        let (target, rank) = (self.target, self.group.job.identity.rank);
         let ticket = self.add(TICKETS, 1)? + 1;
-        let (window, signal) = (self.memory.own.id, u32::from(target));
+        let (window, signal) = (self.memory.segment.id, u32::from(target));
         self.publish(Slot::new(self.mode, ticket, false))?;
-        let mut vigil = ReportedWait::new(runtime, deadline);
+        let mut wait = ReportedWait::new(runtime, deadline);
         loop {
             runtime.notifications.reset(window, signal)?;
             let state = self.add(STATE, 0)?;
@@ -200,7 +205,7 @@ impl<'a> Lock<'a> {
             if deadline.expired() {
                 return Err(ErrorKind::Timeout.into());
             }
-            vigil.step((window, signal), TICK, || self.describe(&present))?;
+            wait.step((window, signal), FAILURE_CHECK_INTERVAL, || self.describe(&present))?;
         }
     }
 
@@ -218,8 +223,8 @@ impl<'a> Lock<'a> {
     /// The requests of the members that are in the job, and of those that have died or left.
     fn requests(&self) -> Result<(Requests, Requests)> {
         let mut slots = vec![0u64; self.group.ranks().len()];
-        let from = Address { window: self.memory.own.id, rank: self.target, offset: 8 * SLOTS };
-        self.group.job.courier.get(from, bytemuck::cast_slice_mut(&mut slots))?;
+        let from = Address { window: self.memory.segment.id, rank: self.target, offset: 8 * SLOTS };
+        self.group.job.bounce_buffer.get(from, bytemuck::cast_slice_mut(&mut slots))?;
         let requests = self.group.ranks().iter().zip(slots).enumerate();
         let requests = requests.filter(|(_, (_, slot))| *slot != 0).map(|(place, (rank, slot))| {
             Request { rank: *rank, word: SLOTS + place, slot: Slot(slot) }
@@ -227,7 +232,8 @@ impl<'a> Lock<'a> {
         runtime::with(|runtime| Ok(requests.partition(|request| runtime.is_present(request.rank))))
     }
 
-    /// The members that have gone and may be what keeps the lock, unless a live one may be.
+    /// The dead or departed members whose slots say that they hold the lock. There are none while a
+    /// live member's slot says so too, since that explains the wait.
     fn suspects<'r>(
         &self,
         present: &[Request],
@@ -238,30 +244,36 @@ impl<'a> Lock<'a> {
         gone.iter().filter(move |request| !is_explained && request.slot.holds_against(mode))
     }
 
-    /// Fails if a member that has gone is what keeps the lock. One that died while it only tried
-    /// for the lock looks the same in its slot, so every live holder has to be ruled out. While
-    /// this rank waits only waiters get in, so such a holder shows in the slots or in `ATTEMPTS`.
+    /// Fails if a dead or departed member holds the lock. A member that died while only trying for
+    /// the lock leaves the same slot, so the lock must also be taken with no live member holding it.
+    /// While this rank waits only waiters can get the lock, so a live holder would show in the slots
+    /// or would have changed `ATTEMPTS`.
     fn check_holders(&self) -> Result<()> {
         let (target, attempts) = (self.target, self.add(ATTEMPTS, 0)?);
         let (present, gone) = self.requests()?;
         for &Request { rank, word, .. } in self.suspects(&present, &gone) {
             // It may have released the lock and left since the slots were read.
             if Slot(self.add(word, 0)?).holds_against(self.mode) {
-                ensure!(
-                    self.mode.fits(self.add(STATE, 0)?) || self.add(ATTEMPTS, 0)? != attempts,
-                    General,
-                    "rank {rank} died or left the job while it held the lock of rank {target}"
-                );
+                let has_moved_on =
+                    self.mode.fits(self.add(STATE, 0)?) || self.add(ATTEMPTS, 0)? != attempts;
+                if !has_moved_on {
+                    let error = error!(
+                        General,
+                        "rank {rank} died or left the job while it held the lock of rank {target}"
+                    );
+                    // `runtime::with` finds out which of the two it was.
+                    return Err(error.with_peer(rank, PeerState::Present));
+                }
             }
         }
         Ok(())
     }
 
     fn wake_next(&self) -> Result<()> {
-        let (courier, window) = (&self.group.job.courier, self.memory.own.id);
+        let (buffer, window) = (&self.group.job.bounce_buffer, self.memory.segment.id);
         // It fails if the target has dropped the window since, which its waiters find out anyway.
         let (present, _) = self.requests().unwrap_or_default();
-        next_in_line(&present).try_for_each(|rank| courier.signal(window, rank, self.target.into()))
+        next_in_line(&present).try_for_each(|rank| buffer.signal(window, rank, self.target.into()))
     }
 }
 

@@ -1,25 +1,23 @@
 //! Windows: distributed arrays that are accessed between fences or under locks.
 
-mod courier;
 mod guards;
 mod lock;
+mod parts;
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-pub(super) use courier::Courier;
 pub use guards::{LocalGuard, LockGuard};
 
-use self::courier::Address;
 use self::lock::Mode;
-use super::group::all_have;
-use super::making::Purpose;
-use super::memory::Memory;
-use super::{Group, Local, Number, Operation, time_left};
+use self::parts::Parts;
+use super::agreement::all_agree;
+use super::group::Group;
+use super::local::Local;
+use super::number::{Number, Operation};
+use super::time_left::time_left;
 use crate::error::{ensure, error};
-use crate::memory::reduce_op::Combine;
 use crate::timeout::Deadline;
 use crate::{Error, Rank, Result, Timeout, runtime};
 
@@ -60,18 +58,13 @@ use crate::{Error, Rank, Result, Timeout, runtime};
 ///
 /// Requests are served in order of arrival, so nobody starves, and a waiter sleeps. A lock belongs
 /// to the rank: asking for one that any of its threads holds or awaits gives an error. After a
-/// timeout the request has left the line.
+/// timeout the request is withdrawn.
 ///
-/// If a holder dies, or leaves the job without releasing, every request that it stands in the way
-/// of gives an error from then on. So does every request after a panic under an exclusive lock.
+/// If a holder dies, or leaves the job without releasing, every request that conflicts with
+/// its lock gives an error from then on. So does every request after a panic under an exclusive lock.
 pub struct Window<'job, T: Pod> {
-    memory: Memory,
-    /// No other collective runs on it.
-    group: Group<'job>,
-    /// The bytes of the lock, before the elements.
-    header: usize,
+    parts: Parts<'job, T>,
     phase: Phase,
-    elements: PhantomData<fn(T) -> T>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,12 +107,12 @@ impl<'job, T: Pod> Window<'job, T> {
     /// Frees this rank's part, and gives its elements. It does not wait for other ranks: they have
     /// finished with the part after a [`Window::final_fence`].
     pub fn into_vec(self) -> Vec<T> {
-        self.part().to_vec()
+        self.parts.local().to_vec()
     }
 
     /// The number of elements of a member.
     pub fn len_of(&self, rank: Rank) -> Result<usize> {
-        self.memory.len_of(rank)
+        self.parts.memory.len_of(rank)
     }
 
     /// Collective: completes all members' accesses, and starts an epoch.
@@ -137,7 +130,7 @@ impl<'job, T: Pod> Window<'job, T> {
     #[inline]
     pub fn put(&self, rank: Rank, index: usize, values: &[T]) -> Result<()> {
         self.check_phase(Phase::Epoch)?;
-        self.send(rank, index, values, None)
+        self.parts.put(rank, index, values, None)
     }
 
     /// In an epoch: fills `values` with the elements of `rank` from `index` on, after this rank's
@@ -145,7 +138,7 @@ impl<'job, T: Pod> Window<'job, T> {
     #[inline]
     pub fn get(&self, rank: Rank, index: usize, values: &mut [T]) -> Result<()> {
         self.check_phase(Phase::Epoch)?;
-        self.fetch(rank, index, values)
+        self.parts.get(rank, index, values)
     }
 
     /// As [`Window::put`], but combines each value with the element, atomically against all other
@@ -162,17 +155,17 @@ impl<'job, T: Pod> Window<'job, T> {
         T: Number,
     {
         self.check_phase(Phase::Epoch)?;
-        self.send(rank, index, values, Some(operation.on::<T>()))
+        self.parts.put(rank, index, values, Some(operation.on::<T>()))
     }
 
     /// In an epoch: this rank's part, which the other members may be writing.
     pub fn local(&self) -> Result<Local<'_, T>> {
-        self.check_phase(Phase::Epoch).map(|()| self.part())
+        self.check_phase(Phase::Epoch).map(|()| self.parts.local())
     }
 
     /// Outside an epoch: locks the part of `rank` against exclusive holders.
     pub fn lock_shared(&self, rank: Rank, timeout: impl Into<Timeout>) -> Result<LockGuard<'_, T>> {
-        LockGuard::new(self, rank, Mode::Shared, timeout.into())
+        self.lock(rank, Mode::Shared, timeout.into())
     }
 
     /// Outside an epoch: locks the part of `rank` against all other access.
@@ -181,30 +174,33 @@ impl<'job, T: Pod> Window<'job, T> {
         rank: Rank,
         timeout: impl Into<Timeout>,
     ) -> Result<LockGuard<'_, T>> {
-        LockGuard::new(self, rank, Mode::Exclusive, timeout.into())
+        self.lock(rank, Mode::Exclusive, timeout.into())
     }
 
     /// Outside an epoch: locks this rank's part against all other access, and lends it as a slice.
     pub fn lock_local(&self, timeout: impl Into<Timeout>) -> Result<LocalGuard<'_, T>> {
-        LocalGuard::new(self, timeout.into())
+        self.check_phase(Phase::Locks)?;
+        LocalGuard::new(&self.parts, timeout.into())
     }
 
-    fn create(group: &Group<'job>, len: usize, start: &[T], timeout: Timeout) -> Result<Self> {
-        let makers = (group, Purpose::Window(size_of::<T>()));
-        let header = lock::header_bytes(group.ranks().len());
-        let (memory, group) = Memory::new(makers, header, (len, start), timeout)?;
-        Ok(Self { memory, group, header, phase: Phase::Locks, elements: PhantomData })
+    fn create(group: &Group<'job>, len: usize, initial: &[T], timeout: Timeout) -> Result<Self> {
+        Ok(Self { parts: Parts::new(group, len, initial, timeout)?, phase: Phase::Locks })
+    }
+
+    fn lock(&self, rank: Rank, mode: Mode, timeout: Timeout) -> Result<LockGuard<'_, T>> {
+        self.check_phase(Phase::Locks)?;
+        LockGuard::new(&self.parts, rank, mode, timeout)
     }
 
     fn synchronise(&mut self, last: bool, timeout: Timeout) -> Result<()> {
         let deadline = Deadline::new(timeout);
         match self.phase {
-            Phase::Locks | Phase::Epoch => self.flush(time_left(&deadline))?,
+            Phase::Locks | Phase::Epoch => self.parts.flush(time_left(&deadline))?,
             phase if phase == (Phase::Fencing { last }) => {}
-            phase => return Err(refusal(phase)),
+            phase => return Err(wrong_phase(phase)),
         }
         let agreed = runtime::with(|runtime| {
-            all_have(runtime, self.group.id, last.into(), time_left(&deadline))
+            all_agree(runtime, self.parts.group.id, last.into(), time_left(&deadline))
         });
         self.phase = match &agreed {
             Ok(true) if last => Phase::Locks,
@@ -218,41 +214,32 @@ impl<'job, T: Pod> Window<'job, T> {
 
     #[inline]
     fn check_phase(&self, needed: Phase) -> Result<()> {
-        if self.phase == needed { Ok(()) } else { Err(refusal(self.phase)) }
+        if self.phase == needed { Ok(()) } else { Err(wrong_phase(self.phase)) }
     }
+}
 
+/// These are atomic against each other, from any rank, but not against puts or accumulates, and
+/// they may overtake those. They wait for as long as the target lives.
+impl Window<'_, u64> {
+    /// In an epoch: adds to an element of `rank`, wrapping, and gives its old value.
     #[inline]
-    fn part(&self) -> Local<'_, T> {
-        self.memory.own.elements(self.header)
+    pub fn fetch_add(&self, rank: Rank, index: usize, amount: u64) -> Result<u64> {
+        self.check_phase(Phase::Epoch)?;
+        self.parts.fetch_add(rank, index, amount)
     }
 
+    /// In an epoch: stores `new` in an element of `rank` if it holds `expected`, and gives its old
+    /// value.
     #[inline]
-    fn address(&self, rank: Rank, index: usize, count: usize) -> Result<Address> {
-        self.memory.check(rank, index, count)?;
-        let offset = self.header + index * size_of::<T>();
-        Ok(Address { window: self.memory.own.id, rank, offset })
-    }
-
-    #[inline]
-    fn send(&self, rank: Rank, index: usize, values: &[T], how: Option<Combine>) -> Result<()> {
-        let to = self.address(rank, index, values.len())?;
-        self.group.job.courier.put(to, bytemuck::cast_slice(values), how)
-    }
-
-    #[inline]
-    fn fetch(&self, rank: Rank, index: usize, values: &mut [T]) -> Result<()> {
-        let from = self.address(rank, index, values.len())?;
-        self.group.job.courier.get(from, bytemuck::cast_slice_mut(values))
-    }
-
-    fn flush(&self, timeout: Timeout) -> Result<()> {
-        self.group.job.courier.flush(self.memory.own.id, timeout)
+    pub fn compare_swap(&self, rank: Rank, index: usize, expected: u64, new: u64) -> Result<u64> {
+        self.check_phase(Phase::Epoch)?;
+        self.parts.compare_swap(rank, index, expected, new)
     }
 }
 
 /// Why a call cannot be made in this phase.
 #[cold]
-fn refusal(phase: Phase) -> Error {
+fn wrong_phase(phase: Phase) -> Error {
     match phase {
         Phase::Locks => error!(General, "the window is in no epoch: call fence, or take a lock"),
         Phase::Epoch => {
@@ -269,13 +256,13 @@ fn refusal(phase: Phase) -> Error {
 impl<T: Pod> Drop for Window<'_, T> {
     fn drop(&mut self) {
         // The next window with this id must not inherit a failure.
-        let _ = self.flush(Timeout::BLOCK);
+        let _ = self.parts.flush(Timeout::BLOCK);
     }
 }
 
 impl<T: Pod> fmt::Debug for Window<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ranks, phase) = (self.group.ranks(), self.phase);
+        let (ranks, phase) = (self.parts.group.ranks(), self.phase);
         f.debug_struct("Window")
             .field("ranks", &ranks)
             .field("phase", &phase)

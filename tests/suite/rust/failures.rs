@@ -44,6 +44,9 @@ pub fn deaths(job: &Job) -> Result<()> {
 
     refused(awaited.lock_shared(4, BLOCK), ErrorKind::General, "rank 4 is dead");
     refused(job.ping(2, BLOCK), ErrorKind::General, "rank 2 is dead");
+    for error in [job.ping(2, BLOCK).unwrap_err(), written.lock_shared(0, BLOCK).unwrap_err()] {
+        assert_eq!((error.dead_rank(), error.departed_rank()), (Some(2), None), "{error}");
+    }
     refused(awaited.fence(BLOCK), ErrorKind::General, "");
     let survivors = job.group([0, 1], BLOCK)?;
     job.ping(1 - job.rank(), BLOCK)?;
@@ -59,7 +62,9 @@ pub fn departure(job: &Job) -> Result<()> {
     job.world().barrier(BLOCK)?;
     if job.rank() == 0 {
         refused(window.lock_local(BLOCK), ErrorKind::General, "rank 1 died or left");
-        refused(window.fence(BLOCK), ErrorKind::General, "");
+        for error in [window.lock_local(BLOCK).unwrap_err(), window.fence(BLOCK).unwrap_err()] {
+            assert_eq!((error.dead_rank(), error.departed_rank()), (None, Some(1)), "{error}");
+        }
     }
     Ok(())
 }

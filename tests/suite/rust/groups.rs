@@ -74,7 +74,7 @@ pub fn timeouts(job: &Job) -> Result<()> {
 }
 
 /// The others have begun a making and turned to other work, so rank 0 cannot get through it.
-pub fn unfinished_making(job: &Job) -> Result<()> {
+pub fn unfinished_creation(job: &Job) -> Result<()> {
     let (world, short) = (job.world(), Duration::from_millis(20));
     let new = |timeout| Window::from_slice(&world, &[job.rank()], timeout);
     if job.size() == 1 {

@@ -5,6 +5,7 @@ mod failures;
 mod groups;
 mod locks;
 mod segments;
+mod testing;
 mod windows;
 
 use std::env;
@@ -28,11 +29,12 @@ const EVERYTHING: &[Part] = &[
     segments::dropped_and_forgotten,
     groups::collectives,
     groups::timeouts,
-    groups::unfinished_making,
+    groups::unfinished_creation,
     groups::panicking_reduction,
     groups::disagreements,
     groups::creation_in_threads,
     windows::fences,
+    windows::atomics,
     windows::modes,
     locks::exclusion,
     locks::timeouts,

@@ -34,6 +34,26 @@ pub fn fences(job: &Job) -> Result<()> {
     Ok(())
 }
 
+pub fn atomics(job: &Job) -> Result<()> {
+    let (world, size) = (job.world(), u64::from(job.size()));
+    let mut window = Window::<u64>::new(&world, 2, BLOCK)?;
+    refused(window.fetch_add(0, 0, 1), ErrorKind::General, "no epoch");
+    window.fence(BLOCK)?;
+    refused(window.compare_swap(0, 2, 0, 1), ErrorKind::RemoteOffset, "index 2");
+    let mut totals = [window.fetch_add(0, 0, 1)?, (window.compare_swap(0, 1, 0, 7)? == 0).into()];
+    world.allreduce(&mut totals, Operation::Sum, BLOCK)?;
+    assert_eq!(totals, [(0..size).sum(), 1], "each ticket is drawn once, and one swap wins");
+    window.final_fence(BLOCK)?;
+
+    let guard = window.lock_shared(0, BLOCK)?;
+    assert!(guard.fetch_add(0, 10)? >= size);
+    assert_eq!(guard.compare_swap(1, 0, 9)?, 7);
+    guard.unlock()?;
+    window.final_fence(BLOCK)?;
+    assert_eq!(window.into_vec(), if job.rank() == 0 { [11 * size, 7] } else { [0, 0] });
+    Ok(())
+}
+
 pub fn modes(job: &Job) -> Result<()> {
     let (world, me) = (job.world(), job.rank());
     let mut window = Window::<u8>::new(&world, 4, BLOCK)?;

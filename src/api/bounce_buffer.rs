@@ -1,14 +1,15 @@
-//! Moving bytes between the program's slices and windows.
+//! Moves bytes between the program's slices and windows.
 //!
-//! On a node that is one copy. The network reaches only segments, and may use them after the call
-//! has returned, so there the bytes pass through a staging segment that all windows share.
+//! Within a node that is one direct copy. The network can only reach segments, and may still use
+//! them after the call has returned, so there the bytes pass through a staging segment that all
+//! windows share.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
-use crate::api::memory::{Owned, SEGMENT_IDS};
-use crate::api::time_left;
+use super::owned_segment::{OwnedSegment, SEGMENT_IDS};
+use super::time_left::time_left;
 use crate::memory::reduce_op::Combine;
 use crate::memory::snapshot::settle;
 use crate::runtime::{self, Direction, Notification, Runtime, Transfer};
@@ -22,7 +23,7 @@ const PIECE_BYTES: usize = 512 << 10;
 /// How often a call with a timeout tries for the staging segment.
 const RETRY: Duration = Duration::from_micros(50);
 
-/// A place in a window, which goes by the id of its segment.
+/// A byte offset in one rank's part of a window. `window` is the id of its segment.
 #[derive(Clone, Copy)]
 pub(super) struct Address {
     pub window: u8,
@@ -30,51 +31,53 @@ pub(super) struct Address {
     pub offset: usize,
 }
 
-pub(in crate::api) struct Courier {
+pub(super) struct BounceBuffer {
     staging: Mutex<Staging>,
-    /// For wake-ups. On the staging queue they would let a wait return before writes have arrived.
+    /// The queue for the notifications that wake lock waiters. On the staging queue, a notification
+    /// would allow a wait to return before earlier writes have arrived.
     signals: u8,
 }
 
 struct Staging {
-    segment: Owned,
+    segment: OwnedSegment,
     queue: u8,
     /// The bytes that requests in flight may still use.
     used: usize,
-    /// The window whose requests those are. One at a time, so that each hears of its own failures.
+    /// The window that posted those requests. Only one has requests in flight at a time, so that
+    /// a failed wait can be blamed on the right window.
     sender: Option<u8>,
     /// By window, what its next flush has to report.
     failures: HashMap<u8, Error>,
 }
 
-impl Courier {
+impl BounceBuffer {
     pub fn new(runtime: &Runtime) -> Result<Self> {
-        let segment = Owned::allocate(runtime, SEGMENT_IDS as u8 - 1, STAGING_BYTES as u64)?;
+        let segment = OwnedSegment::allocate(runtime, SEGMENT_IDS as u8 - 1, STAGING_BYTES as u64)?;
         let (queue, signals) = (runtime.queues.create()?, runtime.queues.create()?);
         let staging = Staging { segment, queue, used: 0, sender: None, failures: HashMap::new() };
         Ok(Self { staging: Mutex::new(staging), signals })
     }
 
-    /// Writes, or with `how` accumulates. The bytes have arrived after `flush`.
+    /// Writes, or with `combine` accumulates. The bytes have arrived after `flush`.
     #[inline]
-    pub(super) fn put(&self, to: Address, bytes: &[u8], how: Option<Combine>) -> Result<()> {
+    pub fn put(&self, to: Address, bytes: &[u8], combine: Option<Combine>) -> Result<()> {
         let (local, offset) = ((bytes.as_ptr().cast_mut(), bytes.len() as u64), to.offset as u64);
         runtime::with(|runtime| {
             // SAFETY: a write only reads the slice, and only during the call.
             let done = unsafe {
                 runtime.delivery.move_direct(
-                    (Direction::Write, how),
+                    (Direction::Write, combine),
                     local,
                     (to.window, to.rank),
                     offset,
                 )
             }?;
-            if done { Ok(()) } else { lock(&self.staging).put(runtime, to, bytes, how) }
+            if done { Ok(()) } else { lock(&self.staging).put(runtime, to, bytes, combine) }
         })
     }
 
     #[inline]
-    pub(super) fn get(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
+    pub fn get(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
         let (local, offset) = ((bytes.as_mut_ptr(), bytes.len() as u64), from.offset as u64);
         runtime::with(|runtime| {
             // SAFETY: the slice is borrowed mutably, and is written only during the call.
@@ -92,7 +95,7 @@ impl Courier {
     }
 
     /// Completes a window's puts. After any result but a timeout, none of them is under way.
-    pub(super) fn flush(&self, window: u8, timeout: Timeout) -> Result<()> {
+    pub fn flush(&self, window: u8, timeout: Timeout) -> Result<()> {
         let deadline = Deadline::new(timeout);
         let mut staging = self.await_staging(&deadline)?;
         if staging.sender == Some(window) {
@@ -101,7 +104,8 @@ impl Courier {
         staging.failures.remove(&window).map_or(Ok(()), Err)
     }
 
-    /// Another thread may keep it for as long as its own target is stopped.
+    /// Locks the staging segment within the deadline. Another thread holds it for as long as the
+    /// target of its own transfer is stopped.
     fn await_staging(&self, deadline: &Deadline) -> Result<MutexGuard<'_, Staging>> {
         if deadline.timeout() == Timeout::BLOCK {
             return Ok(lock(&self.staging));
@@ -117,12 +121,12 @@ impl Courier {
     }
 
     /// Sets a notification, if the rank is still there.
-    pub(super) fn signal(&self, window: u8, rank: Rank, id: u32) -> Result<()> {
+    pub fn signal(&self, window: u8, rank: Rank, id: u32) -> Result<()> {
         let notification = Notification { segment: window, id, value: 1 };
         runtime::with(|runtime| {
             loop {
                 match runtime.transfers.notify(rank, notification, self.signals) {
-                    // Nobody waits for these, and they arrive all the same.
+                    // A purge frees the slots without waiting, and the notifications still arrive.
                     Err(error) if error.kind() == ErrorKind::QueueFull => {
                         runtime.queues.purge(self.signals)?;
                     }
@@ -176,15 +180,15 @@ impl Staging {
         runtime: &Runtime,
         to: Address,
         bytes: &[u8],
-        how: Option<Combine>,
+        combine: Option<Combine>,
     ) -> Result<()> {
         for (number, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
             let transfer = self.reserve(runtime, to, number * PIECE_BYTES, piece.len())?;
             self.segment.elements(0).write(transfer.local_offset as usize, piece)?;
-            match how {
+            match combine {
                 None => runtime.transfers.write(to.rank, &transfer, self.queue)?,
-                Some(how) => {
-                    runtime.transfers.accumulate(to.rank, &transfer, how, self.queue)?;
+                Some(combine) => {
+                    runtime.transfers.accumulate(to.rank, &transfer, combine, self.queue)?;
                 }
             }
         }
@@ -193,7 +197,7 @@ impl Staging {
 
     fn get(&mut self, runtime: &Runtime, from: Address, bytes: &mut [u8]) -> Result<()> {
         for (number, piece) in bytes.chunks_mut(STAGING_BYTES).enumerate() {
-            // The wait below then speaks of this read alone.
+            // With the queue empty, a failure of the wait below can only come from this read.
             self.drain(runtime, Timeout::BLOCK)?;
             let transfer = self.reserve(runtime, from, number * STAGING_BYTES, piece.len())?;
             runtime.transfers.read(from.rank, &transfer, self.queue)?;

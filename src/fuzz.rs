@@ -25,7 +25,7 @@ pub const TARGETS: &[(&str, Check)] = &[
 /// What the ranks gather from each other during start-up.
 fn rank_info(bytes: &[u8]) {
     bootstrap::fuzz::records(bytes);
-    runtime::fuzz::card(bytes);
+
     transport::ofi::fuzz::card(bytes);
     encodes_back::<std::net::SocketAddr>(bytes);
 }

@@ -1,95 +1,121 @@
-//! Allgathers in which a rank can fail instead of giving its record, so that all ranks fail together.
+//! Allgathers in which a rank can give an error in place of its data, so that all ranks fail together.
 
-use super::backend::Backend;
+use std::net::IpAddr;
+
+use super::backend::{Backend, Records};
 use super::frame::Blob;
 use super::protocol::VERSION;
+use super::slow_start;
 use crate::error::{ensure, error};
 use crate::wire::{Wire, wire_enum};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Rank, Result};
 
 wire_enum! {
-    /// Its form never changes, so that different versions can tell each other so.
+    /// Its form never changes, so that ranks of different versions can report the mismatch.
     pub(super) enum Record {
         0 => Given { version: String, content: Blob },
         1 => Failed { reason: String },
-        /// The rank failed only because another one did, whose reason is the better one.
-        2 => PeerFailed { reason: String },
     }
 }
 
 pub struct Allgather {
-    pub backend: Box<dyn Backend>,
+    backend: Box<dyn Backend>,
     pub version: &'static str,
-    /// Whether this rank's failure follows from another's.
-    pub peer_failed: bool,
-    /// A round has failed. It did for every rank, so nobody takes part in another.
-    failure: Option<Error>,
 }
 
 impl Allgather {
     pub fn new(backend: Box<dyn Backend>) -> Self {
-        Self { backend, version: VERSION, peer_failed: false, failure: None }
+        Self { backend, version: VERSION }
     }
 
-    pub fn allgather(&mut self, content: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.exchange(Record::Given {
-            version: self.version.into(),
-            content: Blob(content.to_vec()),
-        })
+    pub fn rank(&self) -> Rank {
+        self.backend.rank()
     }
 
-    /// The last round. A failure of this rank meets whichever round the others have come to.
-    pub fn close<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        let error = match outcome {
-            Ok(value) => return self.allgather(&[]).map(|_| value),
-            Err(error) => error,
+    pub fn size(&self) -> Rank {
+        self.backend.size()
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.backend.address()
+    }
+
+    pub fn serves_once(&self) -> bool {
+        self.backend.serves_once()
+    }
+
+    /// Gives this rank's data or error, and waits for all ranks. Only a failure of the launcher is
+    /// an error here; another rank's shows when its record is read.
+    pub fn run(&mut self, own: Result<Vec<u8>, &Error>) -> Result<Gathered> {
+        let (size, version) = (self.size(), self.version);
+        let record = match own {
+            Ok(content) => Record::Given { version: version.into(), content: Blob(content) },
+            Err(error) => Record::Failed { reason: reason(error) },
         };
-        let reason = error.cause().map_or_else(|| error.to_string(), str::to_owned);
-        if self.peer_failed {
-            return Err(self.exchange(Record::PeerFailed { reason }).err().unwrap_or(error));
-        }
-        let _ = self.exchange(Record::Failed { reason });
-        Err(error)
-    }
-
-    fn exchange(&mut self, record: Record) -> Result<Vec<Vec<u8>>> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        let records = match self.backend.size() {
-            1 => Ok(vec![record.to_bytes()]),
-            _ => self.backend.allgather(&record.to_bytes()),
+        slow_start::waiting(format!(
+            "in {} for the other ranks; each must call gaspi_proc_init, and one may have exited",
+            self.backend.name()
+        ));
+        let records = match size {
+            1 => Records::Delivered(vec![record.to_bytes()]),
+            _ => self.backend.allgather(&record.to_bytes())?,
         };
-        let contents = records.and_then(|records| self.open(records));
-        contents.inspect_err(|error| self.failure = Some(error.clone()))
+        if let Records::Delivered(all) = &records {
+            let count = all.len();
+            ensure!(
+                count == size.into(),
+                Environment,
+                "the launcher has {count} ranks, not {size}"
+            );
+        }
+        slow_start::waiting("while it sets up shared memory and the network");
+        Ok(Gathered { records, size, version })
+    }
+}
+
+/// The result of an allgather. Under PMI and PMIx each read asks the launcher.
+pub struct Gathered {
+    records: Records,
+    size: Rank,
+    version: &'static str,
+}
+
+impl Gathered {
+    pub fn get(&self, rank: Rank) -> Result<Vec<u8>> {
+        let record = match &self.records {
+            Records::Delivered(all) => Record::from_bytes(&all[usize::from(rank)]),
+            Records::AtLauncher(fetch) => Record::from_bytes(&fetch(rank)?),
+        };
+        match record.ok_or_else(|| malformed(rank.into()))? {
+            Record::Given { version, content } if version == self.version => Ok(content.0),
+            Record::Given { version, .. } => Err(error!(
+                Environment,
+                "rank {rank} runs gaspi-rs {version} and this node {}; all ranks of a job need the \
+                 same version",
+                self.version
+            )),
+            Record::Failed { reason } => Err(error!(General, "{}", failed(rank, &reason))),
+        }
     }
 
-    fn open(&self, records: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let (count, size) = (records.len(), usize::from(self.backend.size()));
-        ensure!(count == size, Environment, "the launcher knows {count} ranks, not {size}");
-        let failed = |rank, reason| error!(General, "rank {rank} failed to start: {reason}");
-        let (mut contents, mut peer_failed) = (Vec::with_capacity(size), None);
-        for (rank, record) in records.into_iter().enumerate() {
-            match Record::from_bytes(&record) {
-                Some(Record::Given { version, content }) => {
-                    ensure!(
-                        version == self.version,
-                        Environment,
-                        "rank {rank} runs gaspi-rs {version} and this rank {}; all ranks of a job \
-                         need the same version",
-                        self.version
-                    );
-                    contents.push(content.0);
-                }
-                Some(Record::Failed { reason }) => return Err(failed(rank, reason)),
-                Some(Record::PeerFailed { reason }) => {
-                    peer_failed.get_or_insert_with(|| failed(rank, reason));
-                }
-                None => return Err(malformed(rank)),
-            }
-        }
-        peer_failed.map_or(Ok(contents), Err)
+    /// Every rank's data, or the error of the first rank that gave one.
+    pub fn all(&self) -> Result<Vec<Vec<u8>>> {
+        (0..self.size).map(|rank| self.get(rank)).collect()
     }
+
+    pub fn decode_all<T: Wire>(&self) -> Result<Vec<T>> {
+        let decode =
+            |(rank, bytes): (_, Vec<u8>)| T::from_bytes(&bytes).ok_or_else(|| malformed(rank));
+        self.all()?.into_iter().enumerate().map(decode).collect()
+    }
+}
+
+pub fn reason(error: &Error) -> String {
+    error.cause().map_or_else(|| error.to_string(), str::to_owned)
+}
+
+pub fn failed(rank: Rank, reason: &str) -> String {
+    format!("rank {rank} failed to start: {reason}")
 }
 
 pub fn malformed(rank: usize) -> Error {

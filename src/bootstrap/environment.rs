@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::error::{ensure, error};
 use crate::{Rank, Result};
 
-/// Where launchers state the size of the job, the innermost launcher first.
+/// The variables in which launchers state the size of the job, in order of precedence.
 const SIZES: [&str; 6] = [
     "OMPI_COMM_WORLD_SIZE",
     "MV2_COMM_WORLD_SIZE",
@@ -16,7 +16,7 @@ const SIZES: [&str; 6] = [
     "JSM_NAMESPACE_SIZE",
     "SLURM_STEP_NUM_TASKS",
 ];
-/// Ranks by launchers that may state no size. All but rank 0 can tell that they are not alone.
+/// The rank variables of launchers that may state no size. A rank above 0 cannot be alone.
 const RANKS: [&str; 4] = ["PMI_RANK", "PALS_RANKID", "ALPS_APP_PE", "MP_CHILD"];
 
 /// An empty variable counts as unset.
@@ -46,7 +46,7 @@ pub fn rank_and_size(rank: &str, size: &str) -> Result<(Rank, Rank)> {
     Ok((number(rank, 0..=size - 1)?, size))
 }
 
-/// The same from a launcher's own numbers.
+/// Checks the rank and the size that a launcher gave as numbers.
 pub fn checked_place(launcher: &str, rank: i64, size: i64) -> Result<(Rank, Rank)> {
     ensure!(
         (0..size).contains(&rank) && size <= Rank::MAX.into(),
@@ -58,9 +58,10 @@ pub fn checked_place(launcher: &str, rank: i64, size: i64) -> Result<(Rank, Rank
 }
 
 /// A variable by which a launcher says how large the job is at least, and that size.
-pub fn stated_size() -> Option<(&'static str, u64)> {
+/// Of several, it is the one with the least `depth`.
+pub fn stated_size(depth: impl Fn(&str) -> usize) -> Option<(&'static str, u64)> {
     let value = |name: &'static str| Some((name, text(name)?.trim().parse::<u64>().ok()?));
     let from_rank = |name| value(name).map(|(name, rank)| (name, rank.saturating_add(1)));
-    let size = SIZES.into_iter().find_map(value);
+    let size = SIZES.into_iter().filter_map(value).min_by_key(|(name, _)| depth(name));
     size.or_else(|| RANKS.into_iter().filter_map(from_rank).find(|(_, size)| *size > 1))
 }

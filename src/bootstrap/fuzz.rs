@@ -2,7 +2,7 @@
 
 pub use super::pmi::reply::fuzz as pmi;
 use super::protocol::{FromRank, Ticket, ToRank};
-use super::{allgather, hostlist, session, tcp};
+use super::{allgather, exchange, hostlist, placement, tcp};
 use crate::Rank;
 use crate::bootstrap::frame::frames_encode_back;
 use crate::wire::encodes_back;
@@ -15,7 +15,8 @@ pub fn messages(bytes: &[u8]) {
 
 pub fn records(bytes: &[u8]) {
     encodes_back::<allgather::Record>(bytes);
-    encodes_back::<session::Introduction>(bytes);
+    encodes_back::<placement::Introduction>(bytes);
+    encodes_back::<exchange::Addresses>(bytes);
 }
 
 pub fn ticket(bytes: &[u8]) {

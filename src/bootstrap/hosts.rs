@@ -36,15 +36,16 @@ pub fn locate(names: &[String]) -> Vec<Result<Vec<IpAddr>>> {
     locate_within(names, NEEDED_PATIENCE)
 }
 
-/// The address from which this host would reach another, if the name resolves. Nothing is sent.
+/// The address from which this host's routes send packets to `target`. Nothing is sent.
+pub fn source_for(target: IpAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect((target, 1)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+}
+
+/// The same for another host's name, if that resolves.
 pub fn address_towards(name: &str) -> Option<IpAddr> {
-    let from = |address: IpAddr| {
-        let any = if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
-        let socket = UdpSocket::bind(any).ok()?;
-        socket.connect((address, 1)).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
-    };
     let addresses = locate_within(&[name.to_owned()], LOCAL_PATIENCE).remove(0).ok()?;
-    addresses.into_iter().filter_map(from).find(|own| !own.is_loopback())
+    addresses.into_iter().filter_map(source_for).find(|own| !own.is_loopback())
 }
 
 fn locate_within(names: &[String], patience: Duration) -> Vec<Result<Vec<IpAddr>>> {

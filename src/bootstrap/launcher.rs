@@ -1,4 +1,4 @@
-//! Start-up under `gaspi_run`, and the line to it that a running rank keeps.
+//! Start-up under `gaspi_run`, and the connection to it that a running rank keeps.
 
 use std::net::{IpAddr, Shutdown};
 use std::os::fd::BorrowedFd;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{env, io, process};
 
-use super::backend::Backend;
+use super::backend::{Backend, Records};
 use super::frame::{self, Blob, Decoder};
 use super::protocol::{FromRank, RECORD_BYTES_MAX, REVISION, Ticket, ToRank, VERSION};
 use crate::error::{ensure, error};
@@ -18,19 +18,19 @@ use crate::{Error, ErrorKind, Rank, Result};
 /// The agent always reads, so only one that has been stopped holds a notice up.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
-pub fn find() -> Result<Option<Box<dyn Backend>>> {
-    let Some(text) = env::var_os(Ticket::VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(None);
-    };
+pub fn connect() -> Result<(Box<dyn Backend>, LauncherLink)> {
+    let text = env::var_os(Ticket::VARIABLE).unwrap_or_default();
     let ticket = text.to_str().and_then(Ticket::parse).ok_or_else(|| {
         error!(Environment, "{} was not set by a gaspi_run of version {VERSION}", Ticket::VARIABLE)
     })?;
-    let line = AgentConnection::open(&ticket).map_err(|error| {
+    let agent = AgentConnection::open(&ticket).map_err(|error| {
         let doing = "reaching the gaspi_run that started this process, which must still run and \
                      share its network namespace";
         Error::os(ErrorKind::Environment, doing, error)
     })?;
-    Ok(Some(Box::new(GaspiRun { ticket, line: Arc::new(line), decoder: Decoder::default() })))
+    let agent = Arc::new(agent);
+    let link = LauncherLink { agent: Some(Arc::clone(&agent)) };
+    Ok((Box::new(GaspiRun { ticket, agent, decoder: Decoder::default() }), link))
 }
 
 struct AgentConnection {
@@ -48,10 +48,15 @@ impl AgentConnection {
             return Err(io::Error::other("another user holds its socket"));
         }
         let handled = (0..ticket.size).map(|_| AtomicBool::new(false)).collect();
-        let line = Self { stream, process: process::id(), handled };
+        let agent = Self { stream, process: process::id(), handled };
         let (token, rank) = (ticket.token, ticket.rank);
-        line.send(&FromRank::Hello { revision: REVISION, version: VERSION.into(), token, rank })?;
-        Ok(line)
+        agent.send(&FromRank::Hello {
+            revision: REVISION,
+            version: VERSION.into(),
+            token,
+            rank,
+        })?;
+        Ok(agent)
     }
 
     fn send(&self, message: &FromRank) -> io::Result<()> {
@@ -59,7 +64,7 @@ impl AgentConnection {
     }
 
     /// Sends what the rank can run without. It is small enough to leave whole or not at all.
-    fn notify(&self, message: &FromRank, files: &[BorrowedFd<'_>]) {
+    fn send_notice(&self, message: &FromRank, files: &[BorrowedFd<'_>]) {
         if self.process == process::id() {
             let _ = self.stream.set_write_timeout(Some(NOTICE_PATIENCE));
             let _ = unix_socket::send(&self.stream, &frame::encode(message), files);
@@ -71,7 +76,7 @@ impl AgentConnection {
 impl Drop for AgentConnection {
     fn drop(&mut self) {
         if self.process == process::id() {
-            self.notify(&FromRank::Goodbye, &[]);
+            self.send_notice(&FromRank::Goodbye, &[]);
             let _ = self.stream.shutdown(Shutdown::Both);
         }
     }
@@ -79,7 +84,7 @@ impl Drop for AgentConnection {
 
 struct GaspiRun {
     ticket: Ticket,
-    line: Arc<AgentConnection>,
+    agent: Arc<AgentConnection>,
     decoder: Decoder,
 }
 
@@ -92,7 +97,11 @@ impl Backend for GaspiRun {
         self.ticket.size
     }
 
-    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn name(&self) -> &'static str {
+        "gaspi_run"
+    }
+
+    fn allgather(&mut self, record: &[u8]) -> Result<Records> {
         let length = record.len();
         ensure!(
             length <= RECORD_BYTES_MAX,
@@ -100,10 +109,10 @@ impl Backend for GaspiRun {
             "a start-up record of {length} bytes is too long"
         );
         // An agent that has refused this rank has hung up, and its reason is still to be read.
-        let _ = self.line.send(&FromRank::Record { record: Blob(record.to_vec()) });
-        match self.decoder.read(&self.line.stream) {
+        let _ = self.agent.send(&FromRank::Record { record: Blob(record.to_vec()) });
+        match self.decoder.read(&self.agent.stream) {
             Ok(Some(ToRank::Records { records })) => {
-                Ok(records.into_iter().map(|record| record.0).collect())
+                Ok(Records::Delivered(records.into_iter().map(|record| record.0).collect()))
             }
             Ok(Some(ToRank::Failed { reason })) => Err(error!(General, "{reason}")),
             Ok(None) => Err(error!(Environment, "gaspi_run has ended, or does not know this rank")),
@@ -114,33 +123,29 @@ impl Backend for GaspiRun {
     fn address(&self) -> Option<IpAddr> {
         self.ticket.address
     }
-
-    fn link(&self) -> LauncherLink {
-        LauncherLink { line: Some(Arc::clone(&self.line)) }
-    }
 }
 
 /// What a running rank tells `gaspi_run`. No call fails, or waits for another rank. Once the last
 /// link is dropped, the rank counts as having left.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LauncherLink {
-    line: Option<Arc<AgentConnection>>,
+    agent: Option<Arc<AgentConnection>>,
 }
 
 impl LauncherLink {
     /// Hands over the file that [`crate::diagnostics::wait_table::read`] reads.
-    pub fn publish_board(&self, board: BorrowedFd<'_>) {
-        if let Some(line) = &self.line {
-            line.notify(&FromRank::WaitTable, &[board]);
+    pub fn publish_wait_table(&self, table: BorrowedFd<'_>) {
+        if let Some(agent) = &self.agent {
+            agent.send_notice(&FromRank::WaitTable, &[table]);
         }
     }
 
     /// Says that the program knows of this rank's end, or asked for it.
     pub fn failure_handled(&self, rank: Rank) {
-        if let Some(line) = &self.line
-            && line.handled.get(usize::from(rank)).is_some_and(|told| !told.swap(true, Relaxed))
+        if let Some(agent) = &self.agent
+            && agent.handled.get(usize::from(rank)).is_some_and(|told| !told.swap(true, Relaxed))
         {
-            line.notify(&FromRank::FailureHandled { rank }, &[]);
+            agent.send_notice(&FromRank::FailureHandled { rank }, &[]);
         }
     }
 }

@@ -3,12 +3,16 @@
 mod abi;
 mod world;
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::backend::PolledBackend;
-use crate::Result;
+use super::slow_start::FIRST_NOTICE;
 use crate::error::error;
 use crate::os::dynlib::{self, Library};
+use crate::{Result, log, os};
+use abi::says;
 use world::World;
 
 pub fn find() -> Result<Option<Box<dyn PolledBackend>>> {
@@ -40,6 +44,41 @@ pub fn new_open_mpi_is_to_come() -> bool {
     is_to_come(c"ompi_mpi_comm_world") && !old_open_mpi_is_to_come()
 }
 
+/// Whether an MPI is loaded that the program has yet to initialise.
+pub fn may_be_initialized_later() -> bool {
+    is_to_come(c"PMPI_Init")
+}
+
+/// Open MPI 5's `MPI_Init` can hang in a process that has used PMIx before. This starts a thread
+/// that names the cause if that call takes long, and that ends when the call does.
+pub fn report_if_open_mpi_5_hangs() {
+    const NOT_STARTED: i32 = 0;
+    const INSIDE_INIT: i32 = 1;
+    const STEP: Duration = Duration::from_millis(500);
+    let state = candidates().find_map(|mpi| mpi.symbol(c"ompi_mpi_state"));
+    let Some(state) = state.filter(|_| new_open_mpi_is_to_come()) else { return };
+    // SAFETY: Open MPI declares it as an atomic 32-bit integer, and `candidates` keeps it loaded.
+    let state: &'static AtomicI32 = unsafe { state.cast().as_ref() };
+    let watch = move || {
+        let mut waited = Duration::ZERO;
+        while waited < FIRST_NOTICE {
+            std::thread::sleep(STEP);
+            // Only a message depends on it, so it orders nothing.
+            match state.load(Relaxed) {
+                NOT_STARTED => {}
+                INSIDE_INIT => waited += STEP,
+                _ => return,
+            }
+        }
+        log::line(format_args!(
+            "MPI_Init has waited {} s for the other ranks in PMIx. Open MPI 5 can hang there after \
+             gaspi_proc_init; call MPI_Init first",
+            waited.as_secs()
+        ));
+    };
+    let _ = os::thread::spawn("gaspi-slow", watch);
+}
+
 fn is_to_come(symbol: &CStr) -> bool {
     candidates().any(|mpi| mpi.symbol(symbol).is_some() && !says(mpi, c"PMPI_Initialized"))
 }
@@ -57,14 +96,4 @@ fn candidates() -> impl Iterator<Item = Library> {
     // SAFETY: with `RTLD_NOLOAD` no constructor runs.
     let open = |path: &CStr| unsafe { Library::open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     std::iter::once(Library::PROCESS).chain(loaded.filter_map(move |path| open(&path).ok()))
-}
-
-/// Asks one of the two questions that MPI answers at any time and on any thread.
-fn says(mpi: Library, question: &CStr) -> bool {
-    let mut flag = 0;
-    // SAFETY: both functions have this type in every ABI, and only store the flag.
-    unsafe {
-        let ask = mpi.function::<unsafe extern "C" fn(*mut c_int) -> c_int>(question);
-        ask.is_ok_and(|ask| ask(&mut flag) == 0) && flag != 0
-    }
 }

@@ -12,7 +12,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::reply::Reply;
-use super::backend::Backend;
+use super::backend::{Backend, Records};
 use super::tcp::send_all;
 use super::{environment, mpi};
 use crate::error::ensure;
@@ -29,19 +29,21 @@ fn client() -> MutexGuard<'static, Option<Client>> {
     CLIENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn find() -> Result<Option<Box<dyn Backend>>> {
+pub fn backend() -> Result<Box<dyn Backend>> {
     let mut client = client();
-    if client.is_none() {
-        *client = Client::connect()?;
-        if client.is_some() {
+    let client = match &mut *client {
+        Some(client) => client,
+        none => {
+            let connected = Client::connect()?;
             // SAFETY: the C library runs or forgets the handler before it unloads this code.
             unsafe { libc::atexit(finalize) };
+            none.insert(connected)
         }
-    }
-    Ok(client.as_ref().map(|client| Box::new(Pmi { rank: client.rank, size: client.size }) as _))
+    };
+    Ok(Box::new(Pmi { rank: client.rank, size: client.size }))
 }
 
-/// A launcher ends the job when a process exits without saying this.
+/// A launcher ends the job when a process exits without sending `finalize`.
 extern "C" fn finalize() {
     // While it is locked, other ranks wait for this one, and the job should indeed end.
     let Ok(mut client) = CLIENT.try_lock() else { return };
@@ -65,17 +67,22 @@ impl Backend for Pmi {
         self.size
     }
 
-    fn waits_silently_in(&self) -> Option<&'static str> {
-        Some("PMI")
+    fn name(&self) -> &'static str {
+        "PMI"
     }
 
-    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let mut client = client();
-        let records = client.as_mut().ok_or(io::Error::other("the process is exiting"));
-        records.and_then(|client| client.allgather(record)).map_err(|error| {
-            Error::os(ErrorKind::Environment, "exchanging data through the launcher's PMI", error)
-        })
+    fn allgather(&mut self, record: &[u8]) -> Result<Records> {
+        with_client(|client| client.put_and_wait(record))?;
+        Ok(Records::AtLauncher(Box::new(|rank| with_client(|client| client.get_record(rank)))))
     }
+}
+
+fn with_client<T>(call: impl FnOnce(&mut Client) -> io::Result<T>) -> Result<T> {
+    client().as_mut().ok_or(io::Error::other("the process is exiting")).and_then(call).map_err(
+        |error| {
+            Error::os(ErrorKind::Environment, "exchanging data through the launcher's PMI", error)
+        },
+    )
 }
 
 struct Client {
@@ -90,11 +97,9 @@ struct Client {
 }
 
 impl Client {
-    fn connect() -> Result<Option<Self>> {
-        let named = |name| Some((name, environment::text(name)?));
-        let Some((name, value)) = named("PMI_FD").or_else(|| named("PMI_PORT")) else {
-            return Ok(None);
-        };
+    fn connect() -> Result<Self> {
+        let name = if environment::text("PMI_FD").is_some() { "PMI_FD" } else { "PMI_PORT" };
+        let value = environment::required(name)?;
         ensure!(
             !mpi::is_finalized(),
             Environment,
@@ -116,7 +121,7 @@ impl Client {
             (client.rank, client.size) = environment::checked_place("PMI", rank, size)?;
         }
         client.open_store().map_err(failed)?;
-        Ok(Some(client))
+        Ok(client)
     }
 
     fn new(socket: File) -> Self {
@@ -140,14 +145,13 @@ impl Client {
         Ok(())
     }
 
-    fn allgather(&mut self, record: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+    fn put_and_wait(&mut self, record: &[u8]) -> io::Result<()> {
         self.round += 1;
         for (index, piece) in record.to_vec().to_bytes().chunks(self.piece_size).enumerate() {
             let value: String = piece.iter().map(|byte| format!("{byte:02x}")).collect();
             self.ask(&format!("put {} value={value}", self.key(self.rank, index)), "put_result")?;
         }
-        self.ask("barrier_in", "barrier_out")?;
-        (0..self.size).map(|rank| self.get_record(rank)).collect()
+        self.ask("barrier_in", "barrier_out").map(drop)
     }
 
     fn get_record(&mut self, rank: Rank) -> io::Result<Vec<u8>> {
@@ -170,14 +174,19 @@ impl Client {
     }
 }
 
-/// A copy of a descriptor, which stays ours if the program closes the original.
+/// A copy of a descriptor, which stays ours if the program closes the original. The original is
+/// closed on exec, so that no program that this rank starts can speak for it.
 fn inherited_socket(number: RawFd) -> io::Result<File> {
     // SAFETY: duplicating changes nothing about the original, and fails if there is none.
     let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
     // SAFETY: a result that is not negative is a new descriptor, which nothing else owns.
     let file = (copy >= 0).then(|| unsafe { File::from_raw_fd(copy) });
     match file {
-        Some(file) if file.metadata()?.file_type().is_socket() => Ok(file),
+        Some(file) if file.metadata()?.file_type().is_socket() => {
+            // SAFETY: the flag changes nothing within this process.
+            unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+            Ok(file)
+        }
         None if io::Error::last_os_error().raw_os_error() != Some(libc::EBADF) => {
             Err(io::Error::last_os_error())
         }

@@ -7,7 +7,7 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::backend::Backend;
+use super::backend::{Backend, Records};
 use super::tcp::{Plan, TcpBackend};
 use super::{environment, mpi};
 use crate::{Rank, Result, os};
@@ -36,17 +36,14 @@ pub fn survey() -> String {
     }
 }
 
-pub fn find() -> Result<Option<Box<dyn Backend>>> {
-    if environment::text("PMIX_NAMESPACE").or_else(|| environment::text("PMIX_RANK")).is_none() {
-        return Ok(None);
-    }
+pub fn backend() -> Result<Box<dyn Backend>> {
     if let Some(backend) = without_connecting()? {
-        return Ok(Some(backend));
+        return Ok(backend);
     }
     let client = connect()?;
     let (rank, size) = (client.rank().into(), client.job_size()?.into());
     let (rank, size) = environment::checked_place("PMIx", rank, size)?;
-    Ok(Some(Box::new(Pmix { client, rank, size })))
+    Ok(Box::new(Pmix { client, rank, size }))
 }
 
 /// Open MPI 5 needs a connection of its own, and may hang if that is the process's second. On one
@@ -59,7 +56,7 @@ fn without_connecting() -> Result<Option<Box<dyn Backend>>> {
     }
     let (rank, size) = environment::rank_and_size("OMPI_COMM_WORLD_RANK", SIZE)?;
     let plan = Plan::new(environment::required("PMIX_NAMESPACE")?, rank, size, rank == 0)?;
-    Ok(Some(TcpBackend::backend(plan, |plan| {
+    Ok(Some(TcpBackend::boxed(plan, |plan| {
         plan.find_root_here("", false);
         Ok(())
     })))
@@ -88,7 +85,7 @@ extern "C" fn release() {
     }
 }
 
-/// Dropping it takes leave of the launcher, so after init the process may end in any way.
+/// Dropping it disconnects from the launcher, so after init the process may end in any way.
 struct Pmix {
     client: Arc<Client>,
     rank: Rank,
@@ -104,20 +101,21 @@ impl Backend for Pmix {
         self.size
     }
 
-    fn waits_silently_in(&self) -> Option<&'static str> {
-        Some("PMIx")
-    }
-
     /// Servers miscount the ranks of a fence while one disconnects, and after one has reconnected.
     fn serves_once(&self) -> bool {
         true
     }
 
-    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn name(&self) -> &'static str {
+        "PMIx"
+    }
+
+    fn allgather(&mut self, record: &[u8]) -> Result<Records> {
         let key = format!("gaspi.{}", ROUND.fetch_add(1, Relaxed));
         let key = CString::new(key).expect("no NUL in a number");
         self.client.publish(&key, record)?;
         self.client.fence()?;
-        (0..self.size).map(|rank| self.client.bytes_of(rank.into(), &key)).collect()
+        let client = Arc::clone(&self.client);
+        Ok(Records::AtLauncher(Box::new(move |rank| client.bytes_of(rank.into(), &key))))
     }
 }

@@ -20,7 +20,7 @@ wire_enum! {
         /// Opens the connection, of which each init makes one.
         0 => Hello { revision: u32, version: String, token: u128, rank: Rank },
         1 => Record { record: Blob },
-        /// The board's descriptor travels with it.
+        /// The wait table's descriptor travels with it.
         2 => WaitTable,
         3 => FailureHandled { rank: Rank },
         /// The connection ends without the rank having died.

@@ -1,60 +1,49 @@
-//! Later inits under a launcher that serves a process only once. The ranks meet at rank 0.
+//! Later inits under a launcher that serves a process only once. The ranks connect to rank 0.
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
 
-use super::allgather;
 use super::backend::Backend;
-use super::session::{Placement, Session};
+use super::placement::Placement;
 use super::tcp::{self, Plan, TcpBackend};
 use crate::{Rank, Result};
 
-static AGREED: OnceLock<Reinit> = OnceLock::new();
+static FIRST: OnceLock<FirstInit> = OnceLock::new();
 
-pub(super) struct Reinit {
-    first: Placement,
-    /// Rank 0's, if the job has several nodes.
-    address: Option<IpAddr>,
+struct FirstInit {
+    rank: Rank,
+    size: Rank,
+    secret: [u8; 32],
+    root_host: String,
+    root_address: IpAddr,
+    is_on_root_node: bool,
+    spans_nodes: bool,
 }
 
-impl Reinit {
-    /// Collective.
-    pub fn agree(session: &mut Session) -> Result<Self> {
-        let first = session.placement().clone();
-        if first.node_names.len() == 1 {
-            return Ok(Self { first, address: None });
-        }
-        let own = if first.rank == 0 { first.own_address()?.to_string() } else { String::new() };
-        let records = session.allgather(own.as_bytes())?;
-        let address = str::from_utf8(&records[0]).ok().and_then(|text| text.parse().ok());
-        Ok(Self { first, address: Some(address.ok_or_else(|| allgather::malformed(0))?) })
-    }
-
-    /// Once the first init has succeeded.
-    pub fn remember(self) {
-        let _ = AGREED.set(self);
-    }
-
-    fn complete(&self, plan: &mut Plan) {
-        let host = &self.first.node_names[0];
-        match self.address {
-            Some(address) if self.first.node_of[usize::from(plan.rank)] != 0 => {
-                plan.find_root_at(host, &[address]);
-            }
-            address => plan.find_root_here(host, address.is_some()),
-        }
-    }
+/// Keeps what later inits need from the first that succeeded.
+pub fn remember(placement: &Placement, root_address: IpAddr) {
+    FIRST.get_or_init(|| FirstInit {
+        rank: placement.rank,
+        size: placement.size() as Rank,
+        secret: placement.secret,
+        root_host: placement.host_name(0usize).to_owned(),
+        root_address,
+        is_on_root_node: placement.node_of(placement.rank) == 0,
+        spans_nodes: placement.nodes() > 1,
+    });
 }
 
 pub fn find() -> Result<Option<Box<dyn Backend>>> {
-    let Some(reinit) = AGREED.get() else { return Ok(None) };
-    let Placement { rank, ref node_of, ref secret, .. } = reinit.first;
+    let Some(first) = FIRST.get() else { return Ok(None) };
     // Whoever connects is told the job's name, so that must not give the secret away.
-    let derive = |purpose: &[u8]| format!("{:032x}", tcp::digest(secret, purpose));
-    let mut plan = Plan::new(derive(b"reinit name"), rank, node_of.len() as Rank, rank == 0)?;
+    let derive = |purpose: &[u8]| format!("{:032x}", tcp::digest(&first.secret, purpose));
+    let mut plan = Plan::new(derive(b"reinit name"), first.rank, first.size, first.rank == 0)?;
     plan.secret = derive(b"reinit secret");
-    Ok(Some(TcpBackend::backend(plan, |plan| {
-        reinit.complete(plan);
+    Ok(Some(TcpBackend::boxed(plan, |plan| {
+        match first.is_on_root_node {
+            true => plan.find_root_here(&first.root_host, first.spans_nodes),
+            false => plan.find_root_at(&first.root_host, &[first.root_address]),
+        }
         Ok(())
     })))
 }

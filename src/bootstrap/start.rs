@@ -1,12 +1,16 @@
-//! A start-up that outlives the call that began it.
+//! Running start-up on a thread, so that it goes on after `gaspi_proc_init` has timed out.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::allgather::Allgather;
-use super::backend::{self, Backend, Found, PolledBackend};
+use super::backend::{Backend, PolledBackend, Records};
+use super::exchange::CreateFiles;
+use super::launcher::LauncherLink;
+use super::select::{Selected, select};
 use super::session::{self, Session};
+use super::slow_start::Reporter;
 use crate::error::error;
 use crate::timeout::Deadline;
 use crate::{ErrorKind, Rank, Result, log, os};
@@ -14,18 +18,15 @@ use crate::{ErrorKind, Rank, Result, log, os};
 /// Bounds on the sleep between two polls of a backend. It grows while nothing happens.
 const PAUSE_MIN: Duration = Duration::from_micros(20);
 const PAUSE_MAX: Duration = Duration::from_millis(2);
-/// When a rank says that it still waits, if its backend does not.
-const NOTICE_AFTER: Duration = Duration::from_secs(10);
 
-type Records = Result<Vec<Vec<u8>>>;
+type Reply = Result<Vec<Vec<u8>>>;
 
 /// A start-up that goes on while the caller is away.
 pub struct Start<T> {
     events: Receiver<Event<T>>,
     thread: Option<JoinHandle<()>>,
     polled: Option<Polled>,
-    /// What the backend waits in, and when to say so.
-    notice: Option<(&'static str, Instant)>,
+    reporter: Option<Reporter>,
 }
 
 enum Event<T> {
@@ -37,7 +38,7 @@ enum Event<T> {
 /// The caller's side of a [`PolledBackend`].
 struct Polled {
     backend: Box<dyn PolledBackend>,
-    replies: Sender<Records>,
+    replies: Sender<Reply>,
     gathering: bool,
 }
 
@@ -46,43 +47,46 @@ struct Relay<T> {
     rank: Rank,
     size: Rank,
     events: Sender<Event<T>>,
-    replies: Receiver<Records>,
+    replies: Receiver<Reply>,
 }
-
-struct Alone;
 
 impl<T: Send + 'static> Start<T> {
     /// Finds the launcher and runs `join` with the session: on a thread of its own, unless the job
     /// has one rank. If `join` fails, the other ranks' session calls fail too, and say why.
     pub fn begin(
         sn_port: u32,
+        create_files: CreateFiles,
         join: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
-        Self::begin_with(backend::find(sn_port)?, join)
+        let reporter = Some(Reporter::start());
+        Ok(Self { reporter, ..Self::begin_with(select(sn_port)?, create_files, join)? })
     }
 
     pub(super) fn begin_with(
-        found: Found,
+        selected: Selected,
+        create_files: CreateFiles,
         join: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let mut start = Self { events, thread: None, polled: None, notice: None };
-        let backend: Box<dyn Backend> = match found {
-            Found::Alone => Box::new(Alone),
-            Found::Blocking(backend) => backend,
-            Found::Polled(backend) => {
+        let mut start = Self { events, thread: None, polled: None, reporter: None };
+        let (backend, link): (Box<dyn Backend>, _) = match selected {
+            Selected::Blocking(backend) => (backend, LauncherLink::default()),
+            Selected::GaspiRun(backend, link) => (backend, link),
+            Selected::Polled(backend) => {
                 let (rank, size) = (backend.rank(), backend.size());
                 let (reply, replies) = mpsc::channel();
                 start.polled = Some(Polled { backend, replies: reply, gathering: false });
-                Box::new(Relay { rank, size, events: sender.clone(), replies })
+                (
+                    Box::new(Relay { rank, size, events: sender.clone(), replies }),
+                    LauncherLink::default(),
+                )
             }
         };
         log::set_rank(backend.rank());
-        start.notice =
-            backend.waits_silently_in().map(|name| (name, Instant::now() + NOTICE_AFTER));
         let alone = backend.size() == 1;
         let work = move || {
-            let _ = sender.send(Event::Finished(session::run(Allgather::new(backend), join)));
+            let outcome = session::run(Allgather::new(backend), link, create_files, join);
+            let _ = sender.send(Event::Finished(outcome));
         };
         if alone {
             work();
@@ -102,9 +106,6 @@ impl<T: Send + 'static> Start<T> {
                 patience = patience.min(pause);
                 pause = PAUSE_MAX.min(pause + pause / 4);
             }
-            if let Some((_, due)) = self.notice {
-                patience = patience.min(due.saturating_duration_since(Instant::now()));
-            }
             match self.events.recv_timeout(patience) {
                 Ok(Event::Allgather(record)) => {
                     self.polled.as_mut().expect("only a relay asks").begin(&record);
@@ -112,26 +113,16 @@ impl<T: Send + 'static> Start<T> {
                 }
                 Ok(Event::Finished(outcome)) => {
                     self.thread.take().map(JoinHandle::join);
-                    self.polled = None;
+                    (self.polled, self.reporter) = (None, None);
                     return outcome;
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    self.explain_long_wait();
                     if deadline.expired() {
                         return Err(ErrorKind::Timeout.into());
                     }
                 }
                 Err(RecvTimeoutError::Disconnected) => panic!("a start-up was finished twice"),
             }
-        }
-    }
-
-    fn explain_long_wait(&mut self) {
-        if let Some((name, _)) = self.notice.take_if(|(_, due)| *due <= Instant::now()) {
-            let seconds = NOTICE_AFTER.as_secs();
-            log::line(format_args!(
-                "start-up has waited {seconds} s in {name}; every rank must call gaspi_proc_init"
-            ));
         }
     }
 }
@@ -163,26 +154,14 @@ impl<T: Send> Backend for Relay<T> {
         self.size
     }
 
-    fn waits_silently_in(&self) -> Option<&'static str> {
-        Some("MPI")
+    fn name(&self) -> &'static str {
+        "MPI"
     }
 
-    fn allgather(&mut self, record: &[u8]) -> Records {
+    fn allgather(&mut self, record: &[u8]) -> Result<Records> {
         let _ = self.events.send(Event::Allgather(record.to_vec()));
-        self.replies.recv().map_err(|_| error!(General, "the program gave up its start"))?
-    }
-}
-
-impl Backend for Alone {
-    fn rank(&self) -> Rank {
-        0
-    }
-
-    fn size(&self) -> Rank {
-        1
-    }
-
-    fn allgather(&mut self, record: &[u8]) -> Records {
-        Ok(vec![record.to_vec()])
+        let reply =
+            self.replies.recv().map_err(|_| error!(General, "the program gave up its start"))?;
+        reply.map(Records::Delivered)
     }
 }

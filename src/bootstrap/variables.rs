@@ -1,7 +1,7 @@
 //! Start-up from GPI-2's environment variables alone.
 //!
-//! Rank 0 is the root. The ranks of its host come to a local socket. The others may have no machine
-//! file to find it in, so they listen on `sn_port` plus their local rank, and it calls them.
+//! Rank 0 is the root. The ranks of its host connect to a Unix socket. The others may have no machine
+//! file to find it in, so they listen on `sn_port` plus their local rank, and it connects to them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::ffi::OsStrExt;
@@ -15,16 +15,15 @@ use crate::error::{ensure, error};
 use crate::wire::Wire;
 use crate::{Rank, Result};
 
-const NAMES: [&str; 4] = ["GASPI_RANK", "GASPI_NRANKS", "GASPI_SOCKET", "GASPI_MFILE"];
-/// The head start of the local socket. TCP is only for a local rank that has another path.
+pub const NAMES: [&str; 4] = ["GASPI_RANK", "GASPI_NRANKS", "GASPI_SOCKET", "GASPI_MFILE"];
+/// How long rank 0 waits before it tries TCP on its own host. That is needed only for a rank whose
+/// `GASPI_MFILE` is another path, and so gives another name to the Unix socket.
 const LOOPBACK_DELAY: Duration = Duration::from_millis(100);
 
-pub fn find(sn_port: u32) -> Result<Option<Box<dyn Backend>>> {
+pub fn backend(sn_port: u32) -> Result<Box<dyn Backend>> {
     let (set, unset): (Vec<_>, Vec<_>) =
         NAMES.into_iter().partition(|name| environment::text(name).is_some());
-    if set.is_empty() {
-        return Ok(None);
-    }
+
     let (set, unset) = (set.join(", "), unset.join(", "));
     ensure!(unset.is_empty(), Environment, "the environment has {set} but lacks {unset}");
     let (rank, size) = environment::rank_and_size("GASPI_RANK", "GASPI_NRANKS")?;
@@ -39,7 +38,7 @@ pub fn find(sn_port: u32) -> Result<Option<Box<dyn Backend>>> {
     if size == 1 {
         read_hosts(&mut plan, &file)?;
     }
-    Ok(Some(TcpBackend::backend(plan, move |plan| {
+    Ok(TcpBackend::boxed(plan, move |plan| {
         if plan.is_root {
             plan.listen.push(vec![local]);
             plan_calls(plan, &file, sn_port)
@@ -47,7 +46,7 @@ pub fn find(sn_port: u32) -> Result<Option<Box<dyn Backend>>> {
             plan.targets.push(Target::new("this host", vec![local], None));
             plan_listening(plan, &file, sn_port, local_rank)
         }
-    })))
+    }))
 }
 
 /// The host of each rank.

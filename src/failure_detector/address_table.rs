@@ -1,27 +1,22 @@
 //! Where every rank listens, and how ranks recognise each other.
 
 use std::hash::Hasher;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::kill::KillToken;
-use crate::bootstrap::Placement;
-use crate::error::error;
+use crate::Rank;
+use crate::bootstrap::{Placement, RankTable};
 use crate::wire::{Wire, wire_struct};
-use crate::{Rank, Result};
 
 impl Wire for SocketAddr {
     fn put(&self, out: &mut Vec<u8>) {
-        let address = match self.ip() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
-        address.to_bits().put(out);
+        self.ip().put(out);
         self.port().put(out);
     }
     fn take(input: &mut &[u8]) -> Option<Self> {
-        Some(Self::new(Ipv6Addr::from_bits(u128::take(input)?).to_canonical(), u16::take(input)?))
+        Some(Self::new(IpAddr::take(input)?, u16::take(input)?))
     }
 }
 
@@ -54,21 +49,20 @@ pub enum Role {
     Answerer,
 }
 
-/// The job, as one rank knows it.
+/// The ranks of a node share the memory of its tables.
 pub struct AddressTable {
     placement: Placement,
-    records: Vec<Ports>,
+    /// Each rank's encoded [`Ports`].
+    ports: RankTable,
 }
 
 impl AddressTable {
-    /// `records` holds each rank's encoded [`Ports`].
-    pub fn new(placement: Placement, records: &[Vec<u8>]) -> Result<Self> {
-        let record = |rank| {
-            let record = records.get(rank).and_then(|record: &Vec<u8>| Ports::from_bytes(record));
-            record.ok_or_else(|| error!(Control, "rank {rank} did not say where it listens"))
-        };
-        let records = (0..placement.node_of.len()).map(record).collect::<Result<_>>()?;
-        Ok(Self { placement, records })
+    pub fn new(placement: Placement, ports: RankTable) -> Self {
+        Self { placement, ports }
+    }
+
+    fn ports(&self, rank: Rank) -> Ports {
+        Ports::from_bytes(self.ports.get(rank)).expect("written by a rank of the same version")
     }
 
     pub fn me(&self) -> Rank {
@@ -76,25 +70,25 @@ impl AddressTable {
     }
 
     pub fn size(&self) -> usize {
-        self.records.len()
+        self.ports.len()
     }
 
     pub fn address(&self, rank: Rank) -> SocketAddr {
-        self.records[usize::from(rank)].address
+        self.ports(rank).address
     }
 
     /// What to send, and where to, if the rank has a port for that.
     pub fn kill_order(&self, rank: Rank) -> Option<(KillToken, SocketAddr)> {
-        let Ports { address, kill_port } = self.records[usize::from(rank)];
+        let Ports { address, kill_port } = self.ports(rank);
         Some((kill_token(&self.placement, rank), SocketAddr::new(address.ip(), kill_port?)))
     }
 
     pub fn node(&self, rank: Rank) -> u16 {
-        self.placement.node_of[usize::from(rank)]
+        self.placement.node_of(rank)
     }
 
     pub fn node_name(&self, rank: Rank) -> &str {
-        &self.placement.node_names[usize::from(self.node(rank))]
+        self.placement.host_name(rank)
     }
 
     /// The other ranks, round the ring from the next one to the previous one.
@@ -103,7 +97,8 @@ impl AddressTable {
         (me + 1..size).chain(0..me).map(|rank| rank as Rank)
     }
 
-    /// What `from` shows to `to`. It needs no challenge, so that a stopped rank finds whole
+    /// The keyed hash by which `from` proves to `to` that it is a rank of this job.
+    /// It needs no challenge, so that a stopped rank finds whole
     /// messages when it continues. A stranger who takes over a closed port can only collect proofs
     /// for the rank that has gone.
     pub fn proof(&self, role: Role, from: Rank, to: Rank) -> u128 {

@@ -1,9 +1,9 @@
-//! One connection.
+//! One connection to another rank's detector.
 //!
 //! Each side has at most one message of news unacknowledged. That keeps a stopped peer's buffer
 //! from filling, which the kernel would take for a broken connection.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -11,10 +11,18 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::address_table::{AddressTable, Role};
 use super::departures::Departures;
-use super::message::{BATCH, Departure, Message};
+use super::message::{Departure, Message};
 use crate::Rank;
 use crate::os::unshared::Unshared;
 use crate::peer_state::PeerState;
+
+/// The least time between two messages of news on a connection. However many ranks end, their
+/// departures then cost each connection a bounded number of messages per second.
+const NEWS_GAP: Duration = Duration::from_millis(50);
+
+/// How many messages with departures all detectors of the process have sent.
+#[cfg(test)]
+pub static NEWS_SENT: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
 
 /// Why a connection is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +50,8 @@ pub struct Connection {
     unacked: Option<Unacked>,
     /// How much of the log the other end was sent.
     told: usize,
+    /// When further departures may be sent.
+    next_news: Instant,
     /// How much of the log it has acknowledged as a handoff.
     handed_off: usize,
 }
@@ -49,7 +59,7 @@ pub struct Connection {
 /// News that is not acknowledged yet.
 struct Unacked {
     asked: Instant,
-    /// How much of the log it bequeaths.
+    /// How much of the log it hands off.
     handoff: Option<usize>,
 }
 
@@ -66,6 +76,7 @@ impl Connection {
             heard: Instant::now(),
             unacked: None,
             told: 0,
+            next_news: Instant::now(),
             handed_off: 0,
         }
     }
@@ -73,7 +84,7 @@ impl Connection {
     pub fn dialled(socket: Unshared, rank: Rank, addresses: &AddressTable) -> Self {
         let mut connection =
             Self { called: Some(rank), connected: false, ..Self::accepted(socket) };
-        connection.greet(Role::Caller, rank, addresses);
+        connection.send_hello(Role::Caller, rank, addresses);
         connection
     }
 
@@ -99,6 +110,11 @@ impl Connection {
         self.handed_off >= known.to_hand_off()
     }
 
+    /// Whether departures wait only for [`NEWS_GAP`] to pass.
+    pub fn has_delayed_news(&self, known: &Departures) -> bool {
+        self.told < known.log().len() && self.unacked.is_none() && self.may_speak()
+    }
+
     pub fn interest(&self) -> PollFd<'_> {
         let output = if self.output.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
         PollFd::new(&self.socket, PollFlags::IN | output)
@@ -115,9 +131,10 @@ impl Connection {
     }
 
     /// Sends what the other end does not know yet, or with `ping` in any case.
-    pub fn tell(&mut self, known: &Departures, ping: bool, watcher: bool) {
+    pub fn send_news(&mut self, known: &Departures, ping: bool, watcher: bool) {
         let handoff = watcher && !self.has_handoff(known);
-        let due = ping || handoff || self.told < known.log().len();
+        let due =
+            ping || handoff || (self.has_delayed_news(known) && Instant::now() >= self.next_news);
         if due && self.unacked.is_none() && self.may_speak() {
             self.queue_news(known, handoff);
             let handoff = handoff.then_some(self.told);
@@ -129,10 +146,9 @@ impl Connection {
     /// Sends the rest of the log without waiting, and closes.
     pub fn send_shutdown(mut self, me: Rank, known: &Departures) {
         if self.may_speak() {
-            // First, because the rest may not fit into the socket.
-            let departures = vec![Departure { rank: me, left: true }];
-            Message::News { departures, handoff: false }.put_frame(&mut self.output);
-            while self.told < known.log().len() {
+            // Its own departure goes first, because the rest may not fit into the socket.
+            Message::news(&[Departure { rank: me, left: true }], false).put_frame(&mut self.output);
+            if self.told < known.log().len() {
                 self.queue_news(known, false);
             }
             self.flush();
@@ -143,15 +159,20 @@ impl Connection {
         self.called.or(self.peer).is_some()
     }
 
-    fn greet(&mut self, role: Role, to: Rank, addresses: &AddressTable) {
+    fn send_hello(&mut self, role: Role, to: Rank, addresses: &AddressTable) {
         let rank = addresses.me();
         Message::Hello { rank, proof: addresses.proof(role, rank, to) }.put_frame(&mut self.output);
     }
 
     fn queue_news(&mut self, known: &Departures, handoff: bool) {
-        let departures: Vec<_> = known.log()[self.told..].iter().take(BATCH).copied().collect();
+        let departures = &known.log()[self.told..];
+        if !departures.is_empty() {
+            self.next_news = Instant::now() + NEWS_GAP;
+            #[cfg(test)]
+            NEWS_SENT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        }
         self.told += departures.len();
-        Message::News { departures, handoff }.put_frame(&mut self.output);
+        Message::news(departures, handoff).put_frame(&mut self.output);
     }
 
     fn flush(&mut self) {
@@ -173,7 +194,7 @@ impl Connection {
     fn receive(&mut self, addresses: &AddressTable, known: &mut Departures) -> Result<(), End> {
         let mut buffer = [0; 4096];
         loop {
-            // A dead rank's word counts for nothing: it may be the one that was cut off.
+            // A rank that counts as dead may be the one that was cut off, and would call the others dead.
             self.refuse_the_dead(known)?;
             match net::recv(&self.socket, &mut buffer, RecvFlags::empty()) {
                 Ok((0, _)) => return Err(self.failure.map_or(End::Closed, End::Failed)),
@@ -202,7 +223,7 @@ impl Connection {
             (None, Message::Hello { rank, proof }) => {
                 match self.called {
                     None if addresses.recognises(Role::Caller, rank, proof) => {
-                        self.greet(Role::Answerer, rank, addresses);
+                        self.send_hello(Role::Answerer, rank, addresses);
                     }
                     Some(called)
                         if called == rank && addresses.recognises(Role::Answerer, rank, proof) => {}
@@ -211,9 +232,10 @@ impl Connection {
                 self.peer = Some(rank);
                 self.refuse_the_dead(known)?;
             }
-            (Some(_), Message::News { departures, handoff }) => {
+            (Some(_), Message::News { left, died, handoff }) => {
                 let knew_all = self.told == known.log().len();
-                departures.into_iter().for_each(|departure| known.record(departure));
+                left.ranks().for_each(|rank| known.record(Departure { rank, left: true }));
+                died.ranks().for_each(|rank| known.record_death(rank));
                 if knew_all {
                     self.told = known.log().len();
                 }

@@ -1,9 +1,11 @@
-//! Who has gone.
+//! Which ranks have left or died.
 
-use super::Changed;
 use super::message::Departure;
 use crate::Rank;
 use crate::peer_state::PeerState;
+
+/// Called once for each other rank that leaves or dies.
+pub type Changed = Box<dyn Fn(Rank, PeerState) + Send>;
 
 /// The departures that this rank knows of, in the order in which it learnt of them.
 pub struct Departures {
@@ -12,7 +14,7 @@ pub struct Departures {
     log: Vec<Departure>,
     /// `None` once this rank leaves.
     changed: Option<Changed>,
-    /// How much of the log an watcher must have before this rank may go.
+    /// How much of the log the watcher must have before this rank may go.
     to_hand_off: usize,
 }
 
@@ -34,7 +36,7 @@ impl Departures {
         self.state(rank) == PeerState::Present
     }
 
-    /// Takes note of another rank's departure. The first word on a rank is final.
+    /// Takes note of another rank's departure. The first report on a rank is final.
     pub fn record(&mut self, departure: Departure) {
         let rank = departure.rank;
         if rank != self.me && usize::from(rank) < self.state.len() && self.is_present(rank) {
@@ -53,7 +55,7 @@ impl Departures {
         self.accept_handoff();
     }
 
-    /// Makes this rank answerable for all that it knows now.
+    /// From now on, this rank must hand off all that it knows so far before it leaves.
     pub fn accept_handoff(&mut self) {
         self.to_hand_off = self.log.len();
     }

@@ -3,17 +3,38 @@
 use crate::Rank;
 use crate::wire::{Wire, wire_enum, wire_struct};
 
-/// The most departures in one message.
-pub const BATCH: usize = 1024;
-/// The longest message, in bytes.
-const LONGEST: usize = 3 * BATCH + 6;
+/// The longest message, in bytes: two bitmaps of all ranks.
+const LONGEST: usize = 2 * (8 << 10) + 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Departure {
+    pub rank: Rank,
+    /// Otherwise it died.
+    pub left: bool,
+}
 
 wire_struct! {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Departure {
-        pub rank: Rank,
-        /// Otherwise it died.
-        pub left: bool,
+    /// A bitmap from the lowest rank of the set to the highest, so any set fits into one message.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct RankSet {
+        first: Rank,
+        bits: Vec<u8>,
+    }
+}
+
+impl RankSet {
+    fn new(ranks: impl Iterator<Item = Rank> + Clone) -> Self {
+        let (first, mut bits) = (ranks.clone().min().unwrap_or(0), Vec::new());
+        for offset in ranks.map(|rank| usize::from(rank - first)) {
+            bits.resize(bits.len().max(offset / 8 + 1), 0);
+            bits[offset / 8] |= 1 << (offset % 8);
+        }
+        Self { first, bits }
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
+        let offsets = (0..8 * self.bits.len()).filter(|at| self.bits[at / 8] & 1 << (at % 8) != 0);
+        offsets.filter_map(|offset| Rank::try_from(usize::from(self.first) + offset).ok())
     }
 }
 
@@ -24,7 +45,7 @@ wire_enum! {
         1 => Hello { rank: Rank, proof: u128 },
         /// With no departures it is a ping. Whoever acknowledges a handoff passes it on before
         /// leaving.
-        2 => News { departures: Vec<Departure>, handoff: bool },
+        2 => News { left: RankSet, died: RankSet, handoff: bool },
         3 => Ack,
         /// The last message to a stranger, or to a rank that counts as dead.
         4 => Rejected,
@@ -36,6 +57,13 @@ wire_enum! {
 pub struct Garbage;
 
 impl Message {
+    pub fn news(departures: &[Departure], handoff: bool) -> Self {
+        let set = |left| {
+            RankSet::new(departures.iter().filter(move |it| it.left == left).map(|it| it.rank))
+        };
+        Self::News { left: set(true), died: set(false), handoff }
+    }
+
     pub fn put_frame(&self, out: &mut Vec<u8>) {
         let body = self.to_bytes();
         debug_assert!(body.len() <= LONGEST);
@@ -87,15 +115,28 @@ mod tests {
 
     fn message() -> impl Strategy<Value = Message> {
         let departure = any::<(Rank, bool)>().prop_map(|(rank, left)| Departure { rank, left });
-        let count = prop_oneof![9 => 0..8usize, 1 => Just(BATCH)];
+        let count = prop_oneof![9 => 0..8usize, 1 => Just(1000)];
         let departures = count.prop_flat_map(move |count| vec(departure.clone(), count));
         prop_oneof![
             any::<(Rank, u128)>().prop_map(|(rank, proof)| Message::Hello { rank, proof }),
             (departures, any::<bool>())
-                .prop_map(|(departures, handoff)| Message::News { departures, handoff }),
+                .prop_map(|(departures, handoff)| Message::news(&departures, handoff)),
             Just(Message::Ack),
             Just(Message::Rejected),
         ]
+    }
+
+    #[test]
+    fn the_departure_of_the_largest_job_is_one_message() {
+        let all =
+            Vec::from_iter((0..Rank::MAX).map(|rank| Departure { rank, left: rank % 3 != 0 }));
+        let Ok(Some(Message::News { left, died, .. })) =
+            Message::take_frame(&mut frames(&[Message::news(&all, false)]))
+        else {
+            panic!("not one message")
+        };
+        assert!(died.ranks().eq((0..Rank::MAX).step_by(3)));
+        assert!(left.ranks().eq((0..Rank::MAX).filter(|rank| rank % 3 != 0)));
     }
 
     proptest! {

@@ -1,18 +1,18 @@
-//! Liveness between nodes, on a small TCP overlay.
+//! Detecting that a rank on another node has left or died, over a few TCP connections.
 //!
 //! The ranks form a ring. Each watches the next one that is present, and has shortcuts to those
-//! 4, 16, 64, ... places on. News of a departure floods all of these connections.
+//! 4, 16, 64, ... places on. News of departures spreads over all of these connections, in batches.
 //!
-//! Only a kernel's word makes a rank dead: its connection ends without a farewell, its port is
-//! closed, or its host stops acknowledging packets. A rank that merely does not answer is *quiet*.
-//! Its watcher then watches the ranks behind it too, so stopped ranks hide no death and hold up no
-//! news.
+//! A rank counts as dead only on evidence from a kernel: its connection closes without a shutdown
+//! message, its port is closed, or its host stops acknowledging packets. A rank that merely does not
+//! answer is *quiet*. Its watcher then also watches the ranks behind it, so a stopped rank hides no
+//! death and delays no news.
 //!
-//! A closed port cannot tell leaving from dying. So a rank that leaves first *bequeaths* what it
-//! knows to the nearest rank before it that answers, which is the one that would find the port
-//! closed.
+//! A closed port does not show whether its rank left or died. So a rank that leaves first *hands
+//! off* what it knows to its watcher: the nearest rank before it that answers, which is the one that
+//! would find the port closed.
 //!
-//! Beside the overlay, each rank has a port for the order to [`kill`] it.
+//! Each rank also has a UDP port on which it can be told to [`kill`] itself.
 
 mod address_table;
 mod connection;
@@ -27,7 +27,7 @@ mod tests;
 mod worker;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -35,26 +35,47 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
 
 use self::address_table::{AddressTable, Ports};
-use self::departures::Departures;
+use self::departures::{Changed, Departures};
 use self::kill::KillPort;
 pub use self::kill::die;
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
-use self::socket::Listener;
+use self::socket::ListenSocket;
 use self::worker::{Stop, Worker};
-use crate::bootstrap::Session;
-use crate::peer_state::PeerState;
+use crate::bootstrap::{Placement, RankTable};
+
 use crate::wire::Wire;
 use crate::{Error, ErrorKind, Rank, Result, os, settings};
 
-type Changed = Box<dyn Fn(Rank, PeerState) + Send>;
+/// A rank's open ports, before the others know them.
+pub struct Listener {
+    placement: Placement,
+    socket: ListenSocket,
+    kill_port: Option<KillPort>,
+}
+
+impl Listener {
+    pub fn open(placement: &Placement) -> Result<Self> {
+        let socket =
+            ListenSocket::open(placement.address, patience(settings::LINK_TIMEOUT.get()?))?;
+        let token = address_table::kill_token(placement, placement.rank);
+        // Where a sandbox refuses this, an active message can still kill a rank that runs.
+        let kill_port = KillPort::open(socket.address().ip(), token).ok();
+        Ok(Self { placement: placement.clone(), socket, kill_port })
+    }
+
+    /// This rank's entry in the table that [`FailureDetector::start`] takes.
+    pub fn record(&self) -> Vec<u8> {
+        let kill_port = self.kill_port.as_ref().map(KillPort::number);
+        Ports { address: self.socket.address(), kill_port }.to_bytes()
+    }
+}
 
 /// Tells every rank, whatever launched it, when any other rank has left or died.
 pub struct FailureDetector {
     /// The process that has the thread. In a forked child the detector does nothing.
     process: Pid,
-    /// `None` in a job of one rank.
-    addresses: Option<Arc<AddressTable>>,
+    addresses: Arc<AddressTable>,
     running: Mutex<Option<Running>>,
 }
 
@@ -64,48 +85,27 @@ struct Running {
 }
 
 impl FailureDetector {
-    /// Collective. `changed` runs on the detector's thread, once for each other rank that goes before
-    /// this one. It must not wait for long.
-    pub fn open(session: &mut Session, changed: Changed) -> Result<Self> {
-        let link_timeout = settings::LINK_TIMEOUT.get()?;
-        let placement = session.placement().clone();
-        if placement.node_of.len() == 1 {
-            return Ok(Self { process: getpid(), addresses: None, running: Mutex::new(None) });
-        }
-        let listener = Listener::open(placement.own_address()?, patience(link_timeout))?;
-        let address = listener.address();
-        // Where a sandbox refuses it, a rank that runs can still be killed by a letter.
-        let kill_port =
-            KillPort::open(address.ip(), address_table::kill_token(&placement, placement.rank))
-                .ok();
-        let record = Ports { address, kill_port: kill_port.as_ref().map(KillPort::number) };
-        let records = session.allgather(&record.to_bytes())?;
-        Self::start(AddressTable::new(placement, &records)?, listener, kill_port, changed)
-    }
-
-    fn start(
-        addresses: AddressTable,
-        listener: Listener,
-        kill_port: Option<KillPort>,
-        changed: Changed,
-    ) -> Result<Self> {
+    /// Returns once the hosts of this rank's first peers have answered, and fails if one does not.
+    /// `changed` runs on the detector's thread, once for each other rank that goes before this one.
+    /// It must not wait for long.
+    pub fn start(listener: Listener, ports: RankTable, changed: Changed) -> Result<Self> {
+        let Listener { placement, socket: listener, kill_port } = listener;
+        let addresses = AddressTable::new(placement, ports);
         let stop_event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| Error::os(ErrorKind::Control, "starting to watch ranks", error))?;
         let (stop_event, addresses) = (Arc::new(stop_event), Arc::new(addresses));
         let known = Departures::new(addresses.me(), addresses.size(), changed);
         let worker = Worker::new(addresses.clone(), known, listener, kill_port, stop_event.clone());
-        // The rank may be stopped as soon as this returns, and must be killable by then.
-        let ready = Arc::new(Barrier::new(2));
-        let for_thread = ready.clone();
-        let thread = os::thread::spawn("gaspi-detector", move || worker.run(&for_thread))?;
-        ready.wait();
+        let (ready, outcome) = mpsc::channel();
+        let thread = os::thread::spawn("gaspi-detector", move || worker.run(ready))?;
         let running = Mutex::new(Some(Running { thread, stop_event }));
-        Ok(Self { process: getpid(), addresses: Some(addresses), running })
+        let detector = Self { process: getpid(), addresses, running };
+        outcome.recv().expect("the thread answers before it ends").map(|()| detector)
     }
 
     /// Orders a rank to [`die`], even a stopped one. It takes no lock, and the order may get lost.
     pub fn kill(&self, rank: Rank) {
-        if let Some((token, address)) = self.addresses.as_ref().and_then(|it| it.kill_order(rank)) {
+        if let Some((token, address)) = self.addresses.kill_order(rank) {
             kill::send(&token, address);
         }
     }
@@ -122,7 +122,7 @@ impl FailureDetector {
         }
         let mut running = self.running.lock().unwrap();
         let Some(Running { thread, stop_event }) = running.take() else { return };
-        order.give(&stop_event);
+        order.signal(&stop_event);
         // `changed` may have dropped the detector's last owner.
         if thread.thread().id() != thread::current().id() {
             thread.join().expect("a panic aborts");

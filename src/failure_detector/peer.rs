@@ -1,4 +1,4 @@
-//! A rank that this one calls, and what the calls have shown.
+//! A rank that this one connects to, and what the attempts show about it.
 
 use std::time::{Duration, Instant};
 
@@ -90,7 +90,7 @@ impl Peer {
             self.calling_since = now;
         }
         match end {
-            // A rank says why before it closes on a caller that it has answered.
+            // A live rank sends a shutdown or a rejection before it closes such a connection.
             End::Closed if answered => known.record_death(self.rank),
             End::Closed => {}
             End::Rejected => self.refused_since = Some(now),
@@ -130,6 +130,11 @@ impl Peer {
         } else {
             lasted(self.silent_since, self.patience).then_some(Finding::HostSilent)
         }
+    }
+
+    /// Whether packets to its host are going unanswered.
+    pub fn is_silent(&self) -> bool {
+        self.silent_since.is_some()
     }
 
     /// Whether the passing of time alone can change something.

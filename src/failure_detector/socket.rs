@@ -12,13 +12,13 @@ use crate::{Error, ErrorKind, Result};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
-pub struct Listener {
+pub struct ListenSocket {
     socket: Unshared,
     address: SocketAddr,
     patience: Duration,
 }
 
-impl Listener {
+impl ListenSocket {
     /// Listens on a port that the kernel picks.
     pub fn open(host: IpAddr, patience: Duration) -> Result<Self> {
         let host = host.to_canonical();
@@ -50,7 +50,7 @@ impl Listener {
     }
 }
 
-impl AsFd for Listener {
+impl AsFd for ListenSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::address_table::Role;
 use super::message::{Departure, Message};
 use super::*;
-use crate::bootstrap::Placement;
+use crate::peer_state::PeerState;
 use PeerState::{Dead, Left, Present};
 
 /// Longer than every delay after which the detector concludes something, with a link timeout of 2 s.
@@ -19,7 +19,7 @@ type Events = Arc<Mutex<Vec<(Rank, PeerState)>>>;
 /// A rank that listens but has no detector yet is, to the others, a stopped one.
 struct Job {
     records: Vec<Vec<u8>>,
-    stopped: Vec<Option<Listener>>,
+    stopped: Vec<Option<ListenSocket>>,
     detectors: Vec<Option<FailureDetector>>,
     events: Vec<Events>,
     expected: Vec<PeerState>,
@@ -32,7 +32,7 @@ impl Job {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let listen =
-            |_| Listener::open(Ipv4Addr::LOCALHOST.into(), Duration::from_secs(1)).unwrap();
+            |_| ListenSocket::open(Ipv4Addr::LOCALHOST.into(), Duration::from_secs(1)).unwrap();
         let listeners: Vec<_> = (0..size).map(listen).collect();
         Self {
             records: listeners.iter().map(|it| record(it.address())).collect(),
@@ -50,16 +50,16 @@ impl Job {
         job
     }
 
+    fn placement(&self, rank: usize, secret: u8) -> Placement {
+        Placement::simulated(rank as Rank, self.records.len(), 4, [secret; 32])
+    }
+
+    fn ports(&self) -> RankTable {
+        RankTable::new(RankTable::encode(&self.records))
+    }
+
     fn addresses(&self, rank: usize, secret: u8) -> AddressTable {
-        let size = self.records.len();
-        let placement = Placement {
-            rank: rank as Rank,
-            node_of: (0..size as u16).map(|rank| rank / 4).collect(),
-            node_names: (0..size.div_ceil(4)).map(|node| format!("node{node}")).collect(),
-            secret: [secret; 32],
-            address: None,
-        };
-        AddressTable::new(placement, &self.records).unwrap()
+        AddressTable::new(self.placement(rank, secret), self.ports())
     }
 
     fn address(&self, rank: usize) -> SocketAddr {
@@ -70,10 +70,10 @@ impl Job {
         for rank in ranks {
             let events = self.events[rank].clone();
             let changed = Box::new(move |rank, how| events.lock().unwrap().push((rank, how)));
-            let listener = self.stopped[rank].take().unwrap();
-            self.detectors[rank] = Some(
-                FailureDetector::start(self.addresses(rank, 7), listener, None, changed).unwrap(),
-            );
+            let socket = self.stopped[rank].take().unwrap();
+            let listener = Listener { placement: self.placement(rank, 7), socket, kill_port: None };
+            self.detectors[rank] =
+                Some(FailureDetector::start(listener, self.ports(), changed).unwrap());
         }
     }
 
@@ -123,10 +123,13 @@ fn record(address: SocketAddr) -> Vec<u8> {
 
 fn wait_until(done: impl Fn() -> bool) -> bool {
     let start = Instant::now();
-    while !done() && start.elapsed() < Duration::from_secs(30) {
+    while !done() {
+        if start.elapsed() > Duration::from_secs(30) {
+            return false;
+        }
         thread::sleep(Duration::from_millis(2));
     }
-    done()
+    true
 }
 
 #[test]
@@ -147,6 +150,32 @@ fn ranks_that_leave_together_are_never_called_dead() {
         thread::sleep(Duration::from_millis(round));
         job.end((0..48).filter(|rank| *rank != 5 && *rank as u64 != round), |_| Left);
         job.agree();
+    }
+}
+
+#[test]
+fn news_per_connection_grows_with_time_and_not_with_the_ranks_that_end() {
+    use std::sync::atomic::Ordering::Relaxed;
+    // Both ends of 96 ranks' connections are in this process.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let limit = rustix::process::Rlimit { current: limit.maximum, ..limit };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+    for (size, how) in [(12usize, Left), (96, Left), (12, Dead), (96, Dead)] {
+        let mut job = Job::running(size);
+        let (start, before) = (Instant::now(), connection::NEWS_SENT.load(Relaxed));
+        // One at a time, so that each departure is news of its own.
+        for step in 1..size {
+            job.end([step * 7 % size], |_| how);
+        }
+        let (sent, time) = (connection::NEWS_SENT.load(Relaxed) - before, start.elapsed());
+        job.agree();
+        println!(
+            "{size} ranks, {how:?}: {:.1} messages each in {time:.0?}",
+            sent as f64 / size as f64
+        );
+        // Each rank has about log2(size) connections. One sends at once, every 50 ms, and at its end.
+        let each = 2 * size.ilog2() as usize * (2 + time.as_millis() as usize / 50);
+        assert!(sent <= size * each, "{sent} messages in {time:?}");
     }
 }
 
@@ -198,7 +227,7 @@ fn strangers_change_nothing() {
     let call = || TcpStream::connect(job.address(1)).unwrap();
     let silent = Vec::from_iter((0..40).map(|_| call()));
 
-    let lie = Message::News { departures: vec![Departure { rank: 2, left: false }], handoff: true };
+    let lie = Message::news(&[Departure { rank: 2, left: false }], true);
     let (ours, another_job) = (job.addresses(0, 7), job.addresses(0, 8));
     let wrong = [
         (0, another_job.proof(Role::Caller, 0, 1)),

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -14,14 +15,15 @@ use super::departures::Departures;
 use super::kill::{KillPort, die};
 use super::peer::{Finding, Peer};
 use super::ring::{self, Response, Search};
-use super::socket::Listener;
-use crate::{Rank, log};
+use super::socket::ListenSocket;
+use crate::error::error;
+use crate::{Rank, Result, log};
 
 /// How often the watched rank is asked whether it still answers, and shortcuts are renewed.
 const PING_EVERY: Duration = Duration::from_millis(500);
 /// How often to look at the clock while an answer is due.
 const TICK: Duration = Duration::from_millis(50);
-/// The longest that a leaving rank looks for an watcher.
+/// The longest that a leaving rank looks for a watcher.
 const LINGER: Duration = Duration::from_secs(2);
 /// How many callers may have yet to say who they are, and for how long. A rank that is turned
 /// away calls again.
@@ -38,7 +40,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    pub fn give(self, stop_event: &OwnedFd) {
+    pub fn signal(self, stop_event: &OwnedFd) {
         io::write(stop_event, &(self as u64).to_ne_bytes())
             .expect("one order fits into an eventfd");
     }
@@ -54,7 +56,7 @@ pub struct Worker {
     addresses: Arc<AddressTable>,
     known: Departures,
     // Closes before the connections, so that a rank that calls again finds the port closed.
-    listener: Listener,
+    listener: ListenSocket,
     /// False while there is no descriptor for a waiting caller.
     accepting: bool,
     callers: Vec<Connection>,
@@ -67,7 +69,7 @@ impl Worker {
     pub fn new(
         addresses: Arc<AddressTable>,
         known: Departures,
-        listener: Listener,
+        listener: ListenSocket,
         kill_port: Option<KillPort>,
         stop_event: Arc<OwnedFd>,
     ) -> Self {
@@ -75,11 +77,12 @@ impl Worker {
         Self { addresses, known, listener, accepting: true, callers, peers, kill_port, stop_event }
     }
 
-    pub fn run(mut self, ready: &Barrier) {
+    /// `ready` gets the outcome of the first connections. The rank can be killed from then on.
+    pub fn run(mut self, ready: Sender<Result<()>>) {
         // If this fails, the order waits until something else continues the rank.
         let _ = self.kill_port.as_ref().map(KillPort::continue_on_arrival);
-        ready.wait();
-        if let Stop::Leave = self.watch() {
+
+        if let Stop::Leave = self.watch(ready) {
             self.hand_off();
             let called = self.peers.into_values().filter_map(Peer::into_connection);
             for connection in called.chain(self.callers) {
@@ -88,7 +91,8 @@ impl Worker {
         }
     }
 
-    fn watch(&mut self) -> Stop {
+    fn watch(&mut self, ready: Sender<Result<()>>) -> Stop {
+        let mut ready = Some(ready);
         let mut shortcuts = Vec::new();
         let mut next_ping = Instant::now();
         loop {
@@ -96,6 +100,12 @@ impl Worker {
                 return order;
             }
             let now = self.serve();
+            if let Some(ready) = &ready
+                && let Err(error) = self.ensure_reachable(now)
+            {
+                let _ = ready.send(Err(error));
+                return Stop::Abandon;
+            }
             let mut watched = self.search(self.addresses.others(), now);
             while self.judge(&watched.ranks, now) {
                 watched = self.search(self.addresses.others(), now);
@@ -110,11 +120,26 @@ impl Worker {
             wanted.sort_unstable();
             self.peers.retain(|rank, _| wanted.binary_search(rank).is_ok());
             self.call(&wanted, now);
-            self.tell(watched.found.filter(|_| ping), &[]);
+            self.send_news(watched.found.filter(|_| ping), &[]);
 
-            let unsettled = self.peers.values().any(|peer| peer.is_unsettled(now));
+            if let Some(ready) = ready.take_if(|_| !self.peers.values().any(Peer::is_silent)) {
+                let _ = ready.send(Ok(()));
+            }
+
+            let unsettled = self.peers.values().any(|peer| peer.is_unsettled(now))
+                || self.connections().any(|it| it.has_delayed_news(&self.known));
             self.sleep(if unsettled { TICK } else { next_ping - now });
         }
+    }
+
+    /// During init, a silent host means a wrong address or a firewall, and is no death.
+    fn ensure_reachable(&self, now: Instant) -> Result<()> {
+        let is_silent = |peer: &Peer| matches!(peer.finding(now), Some(Finding::HostSilent));
+        let Some((&rank, _)) = self.peers.iter().find(|(_, peer)| is_silent(peer)) else {
+            return Ok(());
+        };
+        let (host, address) = (self.addresses.node_name(rank), self.addresses.address(rank));
+        Err(error!(Control, "cannot reach rank {rank} on host {host} at {address}"))
     }
 
     /// Returns once the nearest rank before this one that answers knows what this one must pass on.
@@ -135,7 +160,7 @@ impl Worker {
                 return;
             }
             self.call(&watchers.ranks, now);
-            self.tell(None, &watchers.ranks);
+            self.send_news(None, &watchers.ranks);
             self.sleep(TICK);
         }
     }
@@ -223,18 +248,23 @@ impl Worker {
         }
     }
 
-    fn tell(&mut self, ping: Option<Rank>, watchers: &[Rank]) {
+    fn send_news(&mut self, ping: Option<Rank>, watchers: &[Rank]) {
         for (rank, peer) in &mut self.peers {
             if let Some(connection) = peer.connection_mut() {
-                connection.tell(&self.known, ping == Some(*rank), watchers.contains(rank));
+                connection.send_news(&self.known, ping == Some(*rank), watchers.contains(rank));
             }
         }
-        self.callers.iter_mut().for_each(|connection| connection.tell(&self.known, false, false));
+        self.callers
+            .iter_mut()
+            .for_each(|connection| connection.send_news(&self.known, false, false));
+    }
+
+    fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.peers.values().filter_map(Peer::connection).chain(&self.callers)
     }
 
     fn sleep(&self, longest: Duration) {
-        let connections = self.peers.values().filter_map(Peer::connection).chain(&self.callers);
-        let mut files: Vec<_> = connections.map(Connection::interest).collect();
+        let mut files: Vec<_> = self.connections().map(Connection::interest).collect();
         files.push(PollFd::new(&self.stop_event, PollFlags::IN));
         files.extend(self.kill_port.iter().map(|port| PollFd::new(port, PollFlags::IN)));
         files.extend(self.accepting.then(|| PollFd::new(&self.listener, PollFlags::IN)));

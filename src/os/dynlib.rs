@@ -67,3 +67,22 @@ pub fn loaded_paths() -> Vec<CString> {
     unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut paths).cast()) };
     paths
 }
+
+/// An upper bound on the bytes of thread-local data that the loaded objects give each thread.
+pub fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object with that many program headers, and the sum below.
+        unsafe {
+            let headers =
+                std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+            for header in headers.iter().filter(|header| header.p_type == libc::PT_TLS) {
+                *to.cast::<usize>() += (header.p_memsz + 2 * header.p_align) as usize;
+            }
+        }
+        0
+    }
+    let mut bytes = 0usize;
+    // SAFETY: `add` gets the sum that it expects, and only during this call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut bytes).cast()) };
+    bytes
+}

@@ -15,15 +15,20 @@ pub fn file_size_limit() -> u64 {
     getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
-/// A file of zeros with no name, which costs nothing until it is touched and cannot shrink.
-pub fn sparse_file(name: &str, size: u64) -> Result<OwnedFd> {
-    // Passing the limit would raise SIGXFSZ.
+/// Refuses a size at which the kernel would raise SIGXFSZ.
+pub fn check_file_size(size: u64) -> Result<()> {
     let limit = file_size_limit();
     ensure!(
         size <= limit,
         Memory,
         "{size} bytes of shared memory exceed ulimit -f ({limit} bytes)"
     );
+    Ok(())
+}
+
+/// A file of zeros with no name, which costs nothing until it is touched and cannot shrink.
+pub fn sparse_file(name: &str, size: u64) -> Result<OwnedFd> {
+    check_file_size(size)?;
     let make = || {
         let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::fs::ftruncate(&file, size)?;

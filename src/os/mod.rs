@@ -1,5 +1,6 @@
 //! Safe wrappers around the operating system.
 
+pub mod ancestors;
 pub mod checkers;
 pub mod dynlib;
 pub mod environment;
@@ -9,6 +10,7 @@ pub mod mapping;
 pub mod memory;
 pub mod numa;
 pub mod robust;
+pub mod sealed;
 pub mod streams;
 pub mod thread;
 pub mod ticks;

@@ -1,9 +1,43 @@
 //! The library's own threads.
 
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 
+use super::dynlib;
 use crate::{Error, ErrorKind, Result};
+
+/// The stack that a thread can really use.
+const STACK: usize = 2 << 20;
+
+/// The C library takes the program's thread-local data out of each thread's stack. The size is read
+/// once, since objects that are loaded later keep theirs on the heap, and so that a signal handler
+/// that starts a thread does not enter the loader.
+fn stack_size() -> usize {
+    static SIZE: OnceLock<usize> = OnceLock::new();
+    *SIZE.get_or_init(|| STACK + dynlib::thread_local_bytes())
+}
+
+/// libfabric and PMIx start threads with the default stack size. Where thread-local data would leave
+/// them almost none of it, this raises the default.
+pub fn make_room_in_default_stacks() {
+    unsafe extern "C" {
+        fn pthread_getattr_default_np(attributes: *mut libc::pthread_attr_t) -> libc::c_int;
+        fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> libc::c_int;
+    }
+    let (mut attributes, mut size) = (MaybeUninit::uninit(), 0);
+    // SAFETY: the first call initialises the attributes, and the others run only if it did.
+    unsafe {
+        if pthread_getattr_default_np(attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstacksize(attributes.as_ptr(), &mut size);
+            if size < stack_size() - STACK / 2 {
+                libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack_size());
+                pthread_setattr_default_np(attributes.as_ptr());
+            }
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+}
 
 /// Starts a thread with every signal blocked, so that the program's signals go to its own threads.
 /// A panic in it aborts the process.
@@ -17,7 +51,7 @@ pub fn spawn<T: Send + 'static>(
         libc::sigfillset(all.as_mut_ptr());
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
-    let thread = Builder::new().name(name.to_owned()).spawn(|| {
+    let thread = Builder::new().name(name.to_owned()).stack_size(stack_size()).spawn(|| {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(body))
             .unwrap_or_else(|_| std::process::abort())
     });

@@ -1,7 +1,7 @@
 //! What the parsers of the core promise for any bytes.
 
 use super::am::message::{ActiveMessage, split_eager};
-use super::init::Card;
+
 use crate::wire::Wire;
 use crate::wire::encodes_back;
 
@@ -13,8 +13,4 @@ pub fn message(bytes: &[u8]) {
         _ => None,
     };
     assert_eq!(split_eager(bytes), eager);
-}
-
-pub fn card(bytes: &[u8]) {
-    encodes_back::<Card>(bytes);
 }

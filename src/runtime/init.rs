@@ -1,18 +1,17 @@
 //! Init: building a runtime together with the other ranks.
 
+use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
-
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::coll::GROUP_ALL;
 use super::context::{Context, Identity};
 use super::current::{self, CURRENT, INIT_LOCK};
 use super::finalize::{self, watch_process};
 use super::parts::Runtime;
-use crate::bootstrap::{Session, Start};
+use crate::bootstrap::{Placement, Session, Start};
 use crate::diagnostics::wait_table::WaitTable;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::memory::pool::Pool;
 use crate::peer_state::PeerState;
 use crate::sync::{epoch, lock};
@@ -20,7 +19,7 @@ use crate::timeout::Deadline;
 use crate::transport::Transport;
 use crate::transport::rank_map::RankMap;
 use crate::transport::shm::node::Node;
-use crate::wire::{Wire, wire_struct};
+use crate::wire::Wire;
 use crate::{Config, Rank, Result, Timeout, os, settings};
 
 /// An init that has timed out.
@@ -37,10 +36,13 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
             config.validate()?;
             settings::check_all()?;
             os::streams::reserve_closed();
+            os::thread::make_room_in_default_stacks();
             epoch::prepare();
             epoch::collect();
             let config = config.clone();
-            none.insert(Start::begin(config.sn_port, move |session| join(session, config))?)
+            none.insert(Start::begin(config.sn_port, create_shared_memory, move |session| {
+                join(session, config)
+            })?)
         }
     };
     let outcome = start.finish(&Deadline::new(timeout));
@@ -53,47 +55,17 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
     Ok(())
 }
 
-wire_struct! {
-    /// What every rank tells the others.
-    pub(super) struct Card {
-        wants_fabric: bool,
-        /// Equal for ranks that run on one kernel, even in different containers.
-        kernel: u128,
-        /// The cores that it may run on, as a bit mask.
-        cores: Vec<u8>,
-    }
+/// Runs on one rank of each node.
+fn create_shared_memory(placement: &Placement) -> Result<Vec<OwnedFd>> {
+    Pool::create_files(if placement.wants_fabric { 0 } else { placement.local_ranks().count() })
 }
 
-impl Card {
-    fn own() -> Result<Self> {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let kernel = u128::from_str_radix(&boot.trim().replace('-', ""), 16).unwrap_or(0);
-        let mut cores = Vec::new();
-        let allowed = sched_getaffinity(None).unwrap_or_default();
-        for core in (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)) {
-            cores.resize(core / 8 + 1, 0);
-            cores[core / 8] |= 1 << (core % 8);
-        }
-        Ok(Self {
-            wants_fabric: settings::TRANSPORT.get()? == settings::Transport::Fabric,
-            kernel,
-            cores,
-        })
-    }
-
-    /// Whether the ranks on this card's kernel outnumber the cores that they have between them.
-    fn is_oversubscribed(&self, all: &[Self]) -> bool {
-        let count = |mask: &[u8]| mask.iter().map(|byte| byte.count_ones() as usize).sum::<usize>();
-        let neighbours: Vec<_> = all.iter().filter(|card| card.kernel == self.kernel).collect();
-        let mut union = Vec::new();
-        for card in &neighbours {
-            union.resize(union.len().max(card.cores.len()), 0);
-            union.iter_mut().zip(&card.cores).for_each(|(all, more)| *all |= more);
-        }
-        // This is below the affinity mask only where a cgroup rations processor time.
-        let ration = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
-        neighbours.len() > if ration < count(&self.cores) { ration } else { count(&union) }
-    }
+/// Whether the ranks on this kernel outnumber the cores that they have between them.
+fn is_oversubscribed(placement: &Placement) -> bool {
+    let own = rustix::thread::sched_getaffinity(None).map_or(0, |cores| cores.count() as usize);
+    // This is below the affinity mask only where a cgroup rations processor time.
+    let ration = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+    placement.ranks_on_kernel > if ration < own { ration } else { placement.cores_on_kernel }
 }
 
 /// A runtime whose init may still fail. Dropping it then looks like a death to the others.
@@ -113,44 +85,32 @@ impl Drop for Joined {
     }
 }
 
-/// The start-up ends with a barrier, so nobody sends before everyone can answer.
-pub(super) fn join(session: &mut Session, config: Config) -> Result<Joined> {
+/// Builds this rank's runtime between the two allgathers of start-up.
+fn join(session: &mut Session, config: Config) -> Result<Joined> {
     let placement = session.placement().clone();
-    let rank = placement.rank;
-    let own = Card::own()?;
-    let cards = session.allgather(&own.to_bytes())?;
-    let cards: Option<Vec<_>> = cards.iter().map(|bytes| Card::from_bytes(bytes)).collect();
-    let cards = cards.ok_or_else(|| error!(Control, "another rank sent an unreadable greeting"))?;
-
-    let alone = cards.iter().any(|card| card.wants_fabric);
-    let map = RankMap::new(rank, placement.node_of, alone);
-    let (me, members) = (map.local_rank(rank).expect("its own neighbour"), map.local_ranks.len());
-    let files = if me == 0 { Pool::create_files(members)? } else { Vec::new() };
-    let files = if alone { files } else { session.share_with_node(files)? };
-    let node = Node::open(files, me, members)?;
-
-    let on_host = |hosts: &[u16]| {
-        hosts.iter().filter(|host| **host == map.host[usize::from(rank)]).count() as Rank
-    };
+    let (rank, map) = (placement.rank, RankMap::new(&placement));
+    let files = if placement.wants_fabric { Pool::create_files(1)? } else { session.take_files() };
+    let local_rank = map.local_rank(rank).expect("a rank is on its own node");
+    let node = Node::open(files, local_rank, map.local_ranks.len())?;
     let identity = Identity {
         rank,
-        size: map.host.len() as Rank,
-        local_rank: on_host(&map.host[..usize::from(rank)]),
-        local_size: on_host(&map.host),
+        size: placement.size() as Rank,
+        local_rank: placement.local_rank_of[usize::from(rank)],
+        local_size: placement.local_ranks().count() as Rank,
     };
     let salt = u64::take(&mut &placement.secret[..]).expect("32 bytes");
-    let (launcher, board) = (session.launcher(), WaitTable::new()?);
-    launcher.publish_board(board.file());
+    let (launcher, wait_table) = (session.launcher(), WaitTable::new()?);
+    launcher.publish_wait_table(wait_table.file());
     let use_cma = settings::PROCESS_VM.get()?;
     let runtime = Arc::new_cyclic(|handler: &Weak<Runtime>| {
         let context = Context {
             config,
             identity,
-            oversubscribed: own.is_oversubscribed(&cards),
+            oversubscribed: is_oversubscribed(&placement),
             closed: AtomicBool::new(false),
             transport: Transport::new(map, node, salt, handler.clone()),
             launcher: Mutex::new(Some(launcher)),
-            wait_table: board,
+            wait_table,
         };
         Runtime::new(context, use_cma)
     });

@@ -71,6 +71,10 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
         if stop.load(Relaxed) {
             return;
         }
+        if !context.transport.is_open() {
+            event.sleep(key, IDLE_TICK);
+            continue;
+        }
         let error = context.transport.poll_node().err();
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
             log::line(format_args!("cannot serve the other ranks: {error}"));

@@ -35,8 +35,14 @@ impl Transport {
             let handler = self.handler.upgrade().expect("the caller holds the runtime");
             let fabric = Fabric::open(session, handler)?;
             self.fabric.get_or_init(|| fabric);
+            self.event(WaitChannel::Service).wake();
         }
         Ok(())
+    }
+
+    /// False while init has yet to open the network. Other ranks may be sending already.
+    pub fn is_open(&self) -> bool {
+        self.node.size == self.map.host.len() || self.network().is_some()
     }
 
     /// The network, unless the job runs on one node.
@@ -48,7 +54,8 @@ impl Transport {
     /// The network, for a caller that has a rank on another node.
     #[inline]
     pub fn fabric(&self) -> &Fabric {
-        self.network().expect("opened whenever there is such a rank")
+        // Only the fabric's own thread can get here before `open_network` has stored it.
+        self.fabric.wait()
     }
 
     /// The transports in use, as one line.

@@ -40,3 +40,13 @@ pub fn mpich(mpi: Library) -> Option<Handles<c_int>> {
     // It is what `MPI_DUP_FN` stands for, so each of them exports it.
     mpi.symbol(c"MPIR_Dup_fn").map(|_| Handles { world: 0x4400_0000, byte: 0x4c00_010d })
 }
+
+/// Asks one of the two questions that MPI answers at any time and on any thread.
+pub fn says(mpi: Library, question: &std::ffi::CStr) -> bool {
+    let mut flag = 0;
+    // SAFETY: both functions have this type in every ABI, and only store the flag.
+    unsafe {
+        let ask = mpi.function::<unsafe extern "C" fn(*mut c_int) -> c_int>(question);
+        ask.is_ok_and(|ask| ask(&mut flag) == 0) && flag != 0
+    }
+}

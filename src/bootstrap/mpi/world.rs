@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 
-use super::abi::Handles;
+use super::abi::{Handles, says};
 use crate::bootstrap::backend::PolledBackend;
 use crate::bootstrap::environment;
 use crate::error::{ensure, error};
@@ -183,7 +183,7 @@ impl<H: Copy + Default> World<H> {
     }
 
     fn ensure_running(&self) -> Result<()> {
-        let finalized = super::says(self.mpi, c"PMPI_Finalized");
+        let finalized = says(self.mpi, c"PMPI_Finalized");
         ensure!(!finalized, Environment, "MPI was finalised before gaspi_proc_init had finished");
         Ok(())
     }
@@ -225,7 +225,7 @@ impl<H: Copy + Default + Send> PolledBackend for World<H> {
 
 impl<H> Drop for World<H> {
     fn drop(&mut self) {
-        if self.step == Step::Idle && !super::says(self.mpi, c"PMPI_Finalized") {
+        if self.step == Step::Idle && !says(self.mpi, c"PMPI_Finalized") {
             // SAFETY: the communicator is our own copy, and no request uses it.
             unsafe { (self.functions.free)(&mut self.buffers.communicator) };
         }

@@ -1,11 +1,12 @@
 //! Finding `libpmix`.
 
 use std::ffi::CString;
-use std::fs;
+
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use crate::error::error;
+use crate::os::ancestors;
 use crate::os::dynlib::Library;
 use crate::{Result, settings};
 
@@ -37,14 +38,8 @@ fn open(path: PathBuf, flags: libc::c_int) -> Result<Library, String> {
 
 /// The library in the nearest ancestor that has one. Only the user's own processes can be read.
 fn used_by_launcher() -> Option<PathBuf> {
-    let parent = |process: &u32| {
-        let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-    };
-    let mut ancestors = std::iter::successors(Some(std::os::unix::process::parent_id()), parent);
-    ancestors.find_map(|process| {
-        let maps = fs::read(format!("/proc/{process}/maps")).ok()?;
-        let maps = String::from_utf8_lossy(&maps);
+    ancestors::all().find_map(|process| {
+        let maps = process.read("maps");
         let mut files = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
         files.find(|file| file.contains("/libpmix.so")).map(PathBuf::from)
     })

@@ -8,11 +8,7 @@ use crate::bootstrap::tcp::{Plan, TcpBackend};
 use crate::bootstrap::{environment, hostlist, hosts};
 use crate::error::error;
 
-pub fn find() -> Result<Option<Box<dyn Backend>>> {
-    // A batch script has a task's variables too, but not this one.
-    if environment::text("SLURM_STEP_NUM_TASKS").is_none() {
-        return Ok(None);
-    }
+pub fn backend() -> Result<Box<dyn Backend>> {
     let step = environment::number("SLURM_STEP_ID", 0..=u32::MAX)?;
     let (rank, size) = environment::rank_and_size("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")?;
     let on_first_node = environment::number("SLURM_NODEID", 0..=u32::MAX)? == 0;
@@ -22,7 +18,7 @@ pub fn find() -> Result<Option<Box<dyn Backend>>> {
         .ok_or_else(|| error!(Environment, "SLURM_STEP_NODELIST is {list:?}: not a node list"))?;
     let job = format!("Slurm step {}.{step}", environment::required("SLURM_JOB_ID")?);
     let plan = Plan::new(job, rank, size, is_root)?;
-    Ok(Some(TcpBackend::backend(plan, move |plan| complete(plan, &nodes, on_first_node))))
+    Ok(TcpBackend::boxed(plan, move |plan| complete(plan, &nodes, on_first_node)))
 }
 
 fn complete(plan: &mut Plan, nodes: &[String], on_first_node: bool) -> Result<()> {

@@ -1,29 +1,50 @@
-//! The first step of a star: every rank gets its connection to the root.
+//! The first step: every rank gets its connection to the root.
 
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::connection::Connection;
-use super::connector::{Connector, Target};
+use super::connection::{Connection, send_all};
+use super::connector::Connector;
 use super::handshake::{Hello, Progress, Verdict};
-use super::{Answer, Plan};
-use crate::bootstrap::token;
+use super::plan::Plan;
+use super::target::Target;
+use crate::bootstrap::frame::{self, Blob};
+use crate::bootstrap::{slow_start, token};
 use crate::error::error;
-use crate::{Error, ErrorKind, Rank, Result, log};
+use crate::wire::wire_enum;
+use crate::{Error, ErrorKind, Rank, Result};
 
-/// When a rank first says what it waits for. The interval then doubles.
-const FIRST_NOTICE: Duration = Duration::from_secs(10);
+/// How often the description of what is awaited is renewed.
+const DESCRIBE_EVERY: Duration = Duration::from_secs(1);
 /// How long a root that has failed stays to tell the ranks that were started with it.
 const LINGER: Duration = Duration::from_millis(500);
 /// How long a rank that cannot open its port hopes to find the root on its own host.
 const PORT_PATIENCE: Duration = Duration::from_secs(3);
 
+wire_enum! {
+    /// The root's answer to a record.
+    pub enum Answer {
+        /// The ranks of the root's host learn from `outward` how it reaches the other hosts.
+        0 => Records { records: Vec<Blob>, outward: Option<String> },
+        1 => Failed { reason: String },
+    }
+}
+
+/// Ranks that cannot be told have gone, which the next round or the running job will notice.
+pub fn broadcast<L: std::os::fd::AsFd>(
+    connections: impl IntoIterator<Item = (Rank, L)>,
+    answer: &Answer,
+) {
+    let bytes = frame::encode(answer);
+    connections.into_iter().for_each(|(_, connection)| drop(send_all(connection, &bytes)));
+}
+
 pub struct Connect {
     connector: Connector,
     plan: Plan,
     start: Instant,
-    next_notice: Duration,
+    next_description: Duration,
 }
 
 /// A rank that has reached the root.
@@ -37,24 +58,24 @@ impl Connect {
         let me = Hello::new(&plan, token::random()?);
         let connector =
             Connector::new(me, plan.secret.clone().into(), std::mem::take(&mut plan.targets));
-        Ok(Self { connector, plan, start: Instant::now(), next_notice: FIRST_NOTICE })
+        Ok(Self { connector, plan, start: Instant::now(), next_description: DESCRIBE_EVERY })
     }
 
     /// The root's part. Gives the connection to every other rank, in the order of the ranks. If the plan
     /// could not be completed, it only tells the others why.
-    pub fn gather(mut self, planned: Result<()>) -> Result<Vec<(Rank, Connection)>> {
+    pub fn accept_ranks(mut self, planned: Result<()>) -> Result<Vec<(Rank, Connection)>> {
         let mut clients: Vec<Option<Client>> = (0..self.plan.size).map(|_| None).collect();
         let failure = planned.and(self.listen()).and_then(|()| self.admit_all(&mut clients)).err();
         let connections =
             clients.into_iter().zip(0..).filter_map(|(it, rank)| Some((rank, it?.connection)));
         match failure {
             None => Ok(connections.collect()),
-            Some(failure) => Err(self.spread(failure, connections.collect())),
+            Some(failure) => Err(self.report_failure(failure, connections.collect())),
         }
     }
 
     /// Another rank's part. Gives the connection to the root.
-    pub fn attend(mut self) -> Result<Connection> {
+    pub fn reach_root(mut self) -> Result<Connection> {
         let mut listening = self.listen();
         loop {
             if let Some((connection, progress)) = self.connector.step(|_| true)?.pop() {
@@ -69,7 +90,7 @@ impl Connect {
             if self.plan.must_listen && self.start.elapsed() > PORT_PATIENCE {
                 listening.clone()?;
             }
-            self.notice(|connector| {
+            self.describe_wait(|connector| {
                 let listens = !connector.listeners.is_empty();
                 let tried: Vec<_> = connector.targets.iter().map(Target::describe).collect();
                 let call = if listens { ", and listen for its call" } else { "" };
@@ -110,7 +131,7 @@ impl Connect {
                 missing -= Rank::from(self.admit(clients, connection, &peer));
             }
             let root = self.plan.rank;
-            self.notice(|connector| describe_absent(connector, clients, root));
+            self.describe_wait(|connector| describe_absent(connector, clients, root));
         }
         Ok(())
     }
@@ -133,11 +154,11 @@ impl Connect {
     }
 
     /// Tells the ranks that are here, and those that come soon, why the job cannot start.
-    fn spread(&mut self, failure: Error, connections: Vec<(Rank, Connection)>) -> Error {
+    fn report_failure(&mut self, failure: Error, connections: Vec<(Rank, Connection)>) -> Error {
         let cause = failure.cause().unwrap_or_default();
         let reason = format!("rank {} cannot start the job: {cause:.1000}", self.plan.rank);
         let mut untold = usize::from(self.plan.size) - 1 - connections.len();
-        super::tell(connections, &Answer::Failed { reason: reason.clone() });
+        broadcast(connections, &Answer::Failed { reason: reason.clone() });
         let end = Instant::now() + LINGER;
         while untold > 0 && Instant::now() < end {
             let Ok(arrivals) = self.connector.step(|_| true) else { break };
@@ -149,16 +170,15 @@ impl Connect {
         failure
     }
 
-    fn notice(&mut self, awaited: impl FnOnce(&Connector) -> String) {
-        if self.start.elapsed() < self.next_notice {
+    fn describe_wait(&mut self, awaited: impl FnOnce(&Connector) -> String) {
+        if self.start.elapsed() < self.next_description {
             return;
         }
-        let (seconds, awaited) = (self.next_notice.as_secs(), awaited(&self.connector));
+        let awaited = awaited(&self.connector);
         let refusal =
-            self.connector.turned_away.take().map(|why| format!("; refused a caller: {why}"));
-        let refusal = refusal.unwrap_or_default();
-        log::line(format_args!("start-up has waited {seconds} s for {awaited}{refusal}"));
-        self.next_notice *= 2;
+            self.connector.turned_away.as_ref().map(|why| format!("; refused a caller: {why}"));
+        slow_start::waiting(format!("for {awaited}{}", refusal.unwrap_or_default()));
+        self.next_description = self.start.elapsed() + DESCRIBE_EVERY;
     }
 }
 

@@ -5,9 +5,8 @@
 
 use std::io;
 
-use siphasher::sip128::SipHasher24;
-
 use super::connection::Connection;
+use super::plan::{Plan, digest};
 use crate::Rank;
 use crate::wire::{Wire, wire_enum, wire_struct};
 
@@ -31,8 +30,8 @@ wire_struct! {
 }
 
 impl Hello {
-    pub fn new(plan: &super::Plan, nonce: u128) -> Self {
-        let super::Plan { size, rank, is_root, layout, .. } = *plan;
+    pub fn new(plan: &Plan, nonce: u128) -> Self {
+        let Plan { size, rank, is_root, layout, .. } = *plan;
         Self { protocol: PROTOCOL, job: plan.job.clone(), size, rank, is_root, layout, nonce }
     }
 }
@@ -130,11 +129,6 @@ fn proof(key: &[u8], speaker: &Hello, listener: &Hello) -> u128 {
     digest(key, &[speaker.to_bytes(), listener.to_bytes()].concat())
 }
 
-/// A MAC under a key of any length.
-pub fn digest(key: &[u8], bytes: &[u8]) -> u128 {
-    SipHasher24::new_with_key(&SipHasher24::new().hash(key).as_bytes()).hash(bytes).as_u128()
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixStream;
@@ -143,7 +137,7 @@ mod tests {
 
     use super::*;
     use crate::bootstrap::frame;
-    use crate::bootstrap::tcp::{Plan, send_all};
+    use crate::bootstrap::tcp::send_all;
     use crate::os::unshared::Unshared;
 
     fn hello(rank: Rank, size: Rank) -> Hello {
@@ -159,9 +153,9 @@ mod tests {
 
     /// What rank 0 of 2 makes of a caller.
     fn outcome(caller: &Hello, key: &[u8]) -> Result<Hello, String> {
-        let ([near, far], root) = (connections(), hello(0, 2));
-        let mut accepted = Handshake::accepted(near, &root).unwrap();
-        let mut dialled = Handshake::dialled(far);
+        let ([accepting, dialling], root) = (connections(), hello(0, 2));
+        let mut accepted = Handshake::accepted(accepting, &root).unwrap();
+        let mut dialled = Handshake::dialled(dialling);
         dialled.advance(caller, key, false).map_err(|error| error.to_string())?;
         match accepted.advance(&root, b"key", false).map_err(|error| error.to_string())? {
             Progress::Recognised(peer) => Ok(peer),
@@ -183,12 +177,12 @@ mod tests {
     proptest! {
         #[test]
         fn a_damaged_handshake_is_never_recognised(place: prop::sample::Index, flip in 1..=u8::MAX) {
-            let ([near, far], root, rank) = (connections(), hello(0, 2), hello(1, 2));
+            let ([accepting, dialling], root, rank) = (connections(), hello(0, 2), hello(1, 2));
             let proof = proof(b"key", &rank, &root);
             let mut bytes = [frame::encode(&rank), frame::encode(&proof)].concat();
             *place.get_mut(&mut bytes) ^= flip;
-            send_all(&far, &bytes).unwrap();
-            let progress = Handshake::accepted(near, &root).unwrap().advance(&root, b"key", false);
+            send_all(&dialling, &bytes).unwrap();
+            let progress = Handshake::accepted(accepting, &root).unwrap().advance(&root, b"key", false);
             prop_assert!(matches!(progress, Err(_) | Ok(Progress::Waiting)));
         }
     }

@@ -5,85 +5,29 @@ mod connection;
 mod connector;
 mod endpoint;
 mod handshake;
-mod known_root;
+mod plan;
+mod target;
 
 use std::net::IpAddr;
 
 pub use connection::send_all;
-pub use connector::Target;
 pub use endpoint::Endpoint;
-pub use handshake::digest;
+pub use plan::{Plan, digest};
+pub use target::Target;
 
-use super::backend::Backend;
-use super::frame::{self, Blob};
+use super::backend::{Backend, Records};
+use super::frame::Blob;
+use super::slow_start;
 use crate::error::{ensure, error};
-use crate::wire::{Wire, wire_enum};
-use crate::{Rank, Result, settings};
-use connect::Connect;
+
+use crate::{Rank, Result};
+use connect::{Answer, Connect, broadcast};
 use connection::Connection;
-
-/// Who this rank is, and how it meets the others.
-pub struct Plan {
-    pub rank: Rank,
-    pub size: Rank,
-    pub is_root: bool,
-    /// What all ranks of the job can say about it, to tell it from other jobs.
-    job: String,
-    pub secret: String,
-    /// A digest of the machine file, if this rank has one.
-    pub layout: Option<u128>,
-    /// For each listener, the places to try.
-    pub listen: Vec<Vec<Endpoint>>,
-    /// Whether the root may have no other way to this rank.
-    pub must_listen: bool,
-    pub targets: Vec<Target>,
-    /// What to say when another job seems to be in the way.
-    pub busy_hint: &'static str,
-}
-
-impl Plan {
-    pub fn new(job: String, rank: Rank, size: Rank, is_root: bool) -> Result<Self> {
-        Ok(Self {
-            rank,
-            size,
-            is_root,
-            job,
-            secret: settings::SECRET.get()?.unwrap_or_default(),
-            layout: None,
-            listen: Vec::new(),
-            must_listen: true,
-            targets: Vec::new(),
-            busy_hint: "another job may be starting there",
-        })
-    }
-
-    /// Where the root meets the ranks of its own host. `detail` is more that they all know.
-    pub fn local_endpoint(&self, detail: &[u8]) -> Endpoint {
-        let job = [self.job.to_bytes(), self.size.to_bytes(), detail.to_vec()].concat();
-        let user = rustix::process::geteuid().as_raw();
-        Endpoint::Local(format!("gaspi-rs-{user}-{:032x}", digest(self.secret.as_bytes(), &job)))
-    }
-}
-
-wire_enum! {
-    /// The root's answer to a record.
-    enum Answer {
-        /// The ranks of the root's host learn from `outward` how it reaches the other hosts.
-        0 => Records { records: Vec<Blob>, outward: Option<String> },
-        1 => Failed { reason: String },
-    }
-}
-
-/// Ranks that cannot be told have gone, which the next round or the running job will notice.
-fn tell<L: std::os::fd::AsFd>(connections: impl IntoIterator<Item = (Rank, L)>, answer: &Answer) {
-    let bytes = frame::encode(answer);
-    connections.into_iter().for_each(|(_, connection)| drop(send_all(connection, &bytes)));
-}
 
 type Planner = Box<dyn FnOnce(&mut Plan) -> Result<()> + Send>;
 
 enum State {
-    Apart(Box<Plan>, Planner),
+    Unconnected(Box<Plan>, Planner),
     Root(Vec<(Rank, Connection)>),
     Client(Connection),
     Failed,
@@ -98,22 +42,22 @@ pub struct TcpBackend {
 
 impl TcpBackend {
     /// `planner` completes the plan on the start-up thread, where it may wait for a name server.
-    pub fn backend(
+    pub fn boxed(
         plan: Plan,
         planner: impl FnOnce(&mut Plan) -> Result<()> + Send + 'static,
     ) -> Box<dyn Backend> {
         let Plan { rank, size, .. } = plan;
-        let state = State::Apart(Box::new(plan), Box::new(planner));
+        let state = State::Unconnected(Box::new(plan), Box::new(planner));
         Box::new(Self { rank, size, state, address: None })
     }
 }
 
-fn meet(mut plan: Plan, planner: Planner) -> Result<State> {
+fn connect(mut plan: Plan, planner: Planner) -> Result<State> {
     let planned = planner(&mut plan);
     if plan.is_root {
-        Connect::new(plan)?.gather(planned).map(State::Root)
+        Connect::new(plan)?.accept_ranks(planned).map(State::Root)
     } else {
-        planned.and_then(|()| Connect::new(plan)?.attend()).map(State::Client)
+        planned.and_then(|()| Connect::new(plan)?.reach_root()).map(State::Client)
     }
 }
 
@@ -126,15 +70,24 @@ impl Backend for TcpBackend {
         self.size
     }
 
-    fn allgather(&mut self, record: &[u8]) -> Result<Vec<Vec<u8>>> {
+    fn name(&self) -> &'static str {
+        "an exchange through rank 0"
+    }
+
+    fn allgather(&mut self, record: &[u8]) -> Result<Records> {
+        let awaited = slow_start::awaited();
         self.state = match std::mem::replace(&mut self.state, State::Failed) {
-            State::Apart(plan, planner) => meet(*plan, planner)?,
-            met => met,
+            State::Unconnected(plan, planner) => connect(*plan, planner)?,
+            connected => connected,
         };
+        slow_start::waiting(awaited);
         let answer = match &mut self.state {
             State::Root(connections) => {
                 let answer = collect(connections, self.rank, record);
-                tell(connections.iter().map(|(rank, connection)| (*rank, connection)), &answer);
+                broadcast(
+                    connections.iter().map(|(rank, connection)| (*rank, connection)),
+                    &answer,
+                );
                 answer
             }
             State::Client(connection) => {
@@ -154,7 +107,7 @@ impl Backend for TcpBackend {
                     "rank 0 sent a malformed answer"
                 );
                 self.address = self.address.or_else(|| outward?.parse().ok());
-                Ok(records.into_iter().map(|record| record.0).collect())
+                Ok(Records::Delivered(records.into_iter().map(|record| record.0).collect()))
             }
             Answer::Failed { reason } => Err(error!(Environment, "{reason}")),
         }

@@ -95,7 +95,8 @@ impl Fabric {
     /// already be sending.
     pub fn open(session: &mut Session, inbox: Arc<dyn AmHandler>) -> Result<Self> {
         let (notify, notices) = mpsc::channel();
-        let engine = open::open(session, inbox, notices)?;
+        let listener = crate::failure_detector::Listener::open(session.placement())?;
+        let (engine, ports) = open::open(session, inbox, notices, &listener.record())?;
         let published = engine.published.clone();
         let description = engine.directory.description.clone();
         let reported = published.peer_state.iter().map(|_| AtomicBool::new(false)).collect();
@@ -109,7 +110,7 @@ impl Fabric {
             let _ = notify.send((rank, peer_state));
             for_mesh.bell.ring();
         };
-        let mesh = FailureDetector::open(session, Box::new(changed))?;
+        let mesh = FailureDetector::start(listener, ports, Box::new(changed))?;
 
         // Two ranks that connect to each other at once hold two sockets for a moment.
         descriptors::require_spare(2 * session.placement().node_of.len().min(FIRST_PEERS))?;

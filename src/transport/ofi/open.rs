@@ -1,6 +1,6 @@
 //! Opening an endpoint on every rank: agreeing on a provider, and exchanging names.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, mpsc};
 
@@ -11,7 +11,7 @@ use super::engine::{Engine, Published};
 use super::libfabric::{Domain, Endpoint, Libfabric, Pool, Provider};
 use super::port::Port;
 use super::schedule::Schedule;
-use crate::bootstrap::{Placement, Session};
+use crate::bootstrap::{Placement, RankTable, Session};
 use crate::error::error;
 use crate::peer_state::PeerState;
 use crate::transport::request::AmHandler;
@@ -48,7 +48,7 @@ impl Directory {
 }
 
 fn host_of(placement: &Placement, rank: usize) -> &str {
-    &placement.node_names[usize::from(placement.node_of[rank])]
+    placement.host_name(rank)
 }
 
 /// Collective. Receives are posted before any peer learns this rank's name.
@@ -56,7 +56,8 @@ pub fn open(
     session: &mut Session,
     inbox: Arc<dyn AmHandler>,
     notices: mpsc::Receiver<(Rank, PeerState)>,
-) -> Result<Engine> {
+    detector: &[u8],
+) -> Result<(Engine, RankTable)> {
     let placement = session.placement().clone();
     let size = placement.node_of.len();
     let here = |error: Error| {
@@ -71,13 +72,21 @@ pub fn open(
     // A provider that cannot open a socket is left out of the list without a word.
     descriptors::require_spare(DESCRIPTORS_TO_OPEN / 2).map_err(here)?;
     let names = Provider::names(library).map_err(here)?;
-    let name = agree(&placement, &gather(session, &names)?)?;
-    let loopback = (placement.node_names.len() == 1).then_some(Ipv4Addr::LOCALHOST.into());
-    let address = loopback.or(placement.address);
-    let (port, card, provider) =
-        open_port(library, &name, address, placement.rank, size).map_err(here)?;
-
-    let cards: Vec<Card> = gather(session, &card)?;
+    let open = |name: &str| {
+        open_port(library, name, Some(placement.address), placement.rank, size).map_err(here)
+    };
+    let (mut port, mut card, mut provider) = open(&names[0])?;
+    let [offers, mut cards, ports] =
+        session.exchange([&names.to_bytes(), &card.to_bytes(), detector])?;
+    let offers: Vec<Vec<String>> = decode(&offers)?;
+    if offers.iter().any(|other| other[0] != names[0]) {
+        let name = agree(&placement, &offers)?;
+        session.expect_another_exchange();
+        drop(port);
+        (port, card, provider) = open(&name)?;
+        [cards] = session.exchange([&card.to_bytes()])?;
+    }
+    let cards: Vec<Card> = decode(&cards)?;
     let differs =
         |other: &Card| (other.ordering, other.packet_size) != (card.ordering, card.packet_size);
     let description = provider.describe();
@@ -90,7 +99,7 @@ pub fn open(
         )));
     }
     let peer_state = (0..size).map(|_| AtomicU8::new(PeerState::Present as u8)).collect();
-    Ok(Engine {
+    let engine = Engine {
         port,
         peers: (0..size).map(|_| None).collect(),
         contacted: Vec::new(),
@@ -108,14 +117,16 @@ pub fn open(
         departures: Vec::new(),
         sockets: provider.runs_on_ip().then(|| Sockets::new(&card.name)),
         link_timeout: settings::LINK_TIMEOUT.get()?,
-    })
+    };
+    Ok((engine, ports))
 }
 
-fn gather<T: Wire>(session: &mut Session, own: &T) -> Result<Vec<T>> {
-    let decode = |(rank, bytes): (usize, &Vec<u8>)| {
-        T::from_bytes(bytes).ok_or_else(|| error!(Control, "rank {rank} sent a malformed address"))
+fn decode<T: Wire>(table: &RankTable) -> Result<Vec<T>> {
+    let decode = |rank: usize| {
+        T::from_bytes(table.get(rank))
+            .ok_or_else(|| error!(Control, "rank {rank} sent a malformed address"))
     };
-    session.allgather(&own.to_bytes())?.iter().enumerate().map(decode).collect()
+    (0..table.len()).map(decode).collect()
 }
 
 /// Rank 0's best provider among those that every rank has.

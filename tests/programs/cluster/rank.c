@@ -3,6 +3,7 @@
  *   timeout=MS  for each call of init
  *   again       terminates and starts again, twice
  *   fork        lets a child exit, which runs the exit handlers
+ *   run=COMMAND rank 0 runs a shell command in the job, and again after its term
  *   lose-one    kills the last rank, which the others notice
  *   no-term, term-at-exit, quick-exit   how it ends, if not with gaspi_proc_term */
 #include <signal.h>
@@ -11,6 +12,10 @@
 #include <unistd.h>
 
 #include "job.h"
+
+#ifdef THREAD_LOCAL_MIB
+__thread char thread_local_data[THREAD_LOCAL_MIB << 20];
+#endif
 
 static char **arguments;
 
@@ -72,8 +77,13 @@ int main(int count, char **words) {
   }
   exchange();
   if (option("lose-one")) lose_last_rank();
+  gaspi_rank_t rank;
+  OK(gaspi_proc_rank(&rank));
+  const char *command = rank == 0 ? option("run=") : NULL;
+  if (command) CHECK(system(command) == 0);
   print_place();
   if (option("quick-exit")) _exit(0);
   if (!option("no-term") && !option("term-at-exit")) terminate();
+  if (command) CHECK(system(command) == 0);
   return 0;
 }

@@ -2,7 +2,7 @@
 
 use super::mpi_builds::{Build, with_each_mpi};
 use super::{assert_places, hosts, pure_program};
-use crate::harness::Run;
+use crate::harness::{Program, Run};
 
 with_each_mpi!(a_job_spans_hosts_and_starts_again);
 fn a_job_spans_hosts_and_starts_again(mpi: Build) -> Option<()> {
@@ -70,10 +70,22 @@ fn a_long_wait_is_explained(mpi: Build) -> Option<()> {
     let hosts = hosts(1)?;
     let wrapper = ["sh", "-c", r#"[ "$PMI_RANK" = 1 ] || read -r _; exec "$0""#];
     let mut job = mpi.launcher(&hosts, 1, 2)?.args(wrapper).arg(pure_program()).spawn();
-    let notice = "rank 1: start-up has waited 10 s in PMI";
+    let notice = "rank 1: start-up has waited 8 s in PMI";
     job.wait_until("a notice", |job| job.stderr().contains(notice).then_some(()));
     job.send("go\n");
     assert_places(job.wait(), &[0; 2]);
+    Some(())
+}
+
+with_each_mpi!(large_thread_local_data_leaves_every_thread_a_stack: open_mpi = OpenMpi, mpich = Mpich);
+fn large_thread_local_data_leaves_every_thread_a_stack(mpi: Build) -> Option<()> {
+    let hosts = hosts(2)?;
+    // The library's threads would have 2 MiB, and those of PMIx and libfabric 8.
+    for mebibytes in [2, 24] {
+        let size = format!("-DTHREAD_LOCAL_MIB={mebibytes}");
+        let program = Program::c("tests/programs/cluster/rank.c").flags([size]).build();
+        assert_places(mpi.launcher(&hosts, 2, 1)?.arg(program).output(), &[0, 1]);
+    }
     Some(())
 }
 

@@ -1,8 +1,10 @@
 //! Every way to start a job other than `gaspi_run` on its own.
 
+mod addresses;
 mod launchers;
 mod mpi;
 mod mpi_builds;
+mod nested;
 mod slurm;
 mod variables;
 

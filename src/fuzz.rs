@@ -11,7 +11,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("bootstrap", bootstrap::fuzz::messages),
     ("ticket", bootstrap::fuzz::ticket),
     #[cfg(feature = "tools")]
-    ("launcher", crate::tools::fuzz),
+    ("launcher", crate::tools::messages::fuzz),
     ("pmi", bootstrap::fuzz::pmi),
     ("rank_info", rank_info),
     ("detector", failure_detector::fuzz),

@@ -1,8 +1,9 @@
 //! Slurm's short forms for lists of nodes and of task counts.
 
-use super::machinefile::NAME_MAX;
 use crate::Rank;
 
+/// The longest host name that DNS allows.
+pub const NAME_MAX: usize = 253;
 /// A job cannot use more nodes than it has ranks.
 const LENGTH_MAX: usize = Rank::MAX as usize;
 

@@ -55,12 +55,25 @@ wire_struct! {
         /// A rank's stdout and stderr end in one place, so one pipe keeps them in order.
         pub merge_output: bool,
         pub relay_input: bool,
-        pub bind_to_cores: bool,
+        pub binding: Binding,
         pub debug: bool,
     }
 }
 
 wire_enum! {
+    /// How a host's cores are given to its ranks.
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub enum Binding {
+        #[default]
+        0 => None,
+        /// One core each. Ranks share cores if there are too few.
+        1 => RoundRobin,
+        2 => Exclusive { cores: u16 },
+    }
+}
+
+wire_enum! {
+    /// From the launcher to an agent.
     #[derive(Debug, PartialEq)]
     pub enum Order {
         /// Check that the plan can work, and start nothing yet.
@@ -70,17 +83,22 @@ wire_enum! {
         2 => Answer { attempt: u32, answer: ToRank },
         /// For rank 0. Empty at the end of the input.
         3 => Input { bytes: Blob },
-        4 => Survey,
+        /// Asks for [`Report::Status`].
+        4 => QueryStatus,
         /// Pass a signal to the ranks.
         5 => Signal { signal: i32 },
         /// Send every process `signal`, if any, and kill those that then stay.
         6 => End { signal: Option<i32> },
         /// Every rank of the job has ended.
         7 => Finish,
+        /// Stop every process, and answer with [`Report::Suspended`].
+        8 => Suspend,
+        9 => Resume,
     }
 }
 
 wire_enum! {
+    /// From an agent to the launcher.
     #[derive(Debug, PartialEq)]
     pub enum Report {
         0 => Ready,
@@ -88,17 +106,18 @@ wire_enum! {
         1 => Fatal { reason: String },
         /// The rank has begun an init. They are counted from 1.
         2 => Joined { rank: Rank, attempt: u32 },
-        3 => Card { rank: Rank, card: Blob },
-        /// The rank's init has failed or it has terminated, or else it has died.
-        4 => Parted { rank: Rank, orderly: bool },
+        3 => Record { rank: Rank, record: Blob },
+        /// The rank has closed its connection: `orderly` after term or a failed init, else it died.
+        4 => Disconnected { rank: Rank, orderly: bool },
         5 => FailureHandled { rank: Rank },
-        6 => Ended { rank: Rank, ending: Ending },
+        6 => Ended { rank: Rank, ending: Exit },
         7 => Output { rank: Rank, stream: Stream, bytes: Blob },
         8 => InputTaken,
-        9 => Survey { views: Vec<View> },
+        9 => Status { statuses: Vec<RankStatus> },
         10 => Heartbeat,
         /// Nothing of the job is left on the host.
         11 => Done,
+        12 => Suspended,
     }
 }
 
@@ -112,18 +131,18 @@ wire_enum! {
 
 wire_enum! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Ending {
+    pub enum Exit {
         0 => Exited { status: i32 },
         1 => Killed { signal: i32 },
         2 => Lost,
     }
 }
 
-impl Ending {
+impl Exit {
     pub const SUCCESS: Self = Self::Exited { status: 0 };
 }
 
-impl From<std::process::ExitStatus> for Ending {
+impl From<std::process::ExitStatus> for Exit {
     fn from(status: std::process::ExitStatus) -> Self {
         use std::os::unix::process::ExitStatusExt;
         match (status.code(), status.signal()) {
@@ -134,7 +153,7 @@ impl From<std::process::ExitStatus> for Ending {
     }
 }
 
-impl std::fmt::Display for Ending {
+impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match *self {
             Self::Exited { status } => write!(f, "exited with status {status}"),
@@ -147,12 +166,12 @@ impl std::fmt::Display for Ending {
 wire_struct! {
     /// A running rank, as its agent sees it.
     #[derive(Clone, Debug, PartialEq)]
-    pub struct View {
+    pub struct RankStatus {
         pub rank: Rank,
         pub pid: i32,
         pub stopped: bool,
-        /// It has handed over its board, as init does.
-        pub has_board: bool,
+        /// It has sent the agent its wait table, which it does during init.
+        pub has_wait_table: bool,
         pub waits: Vec<Wait>,
     }
 }
@@ -181,7 +200,7 @@ mod tests {
     proptest! {
         #[test]
         fn what_decodes_encodes_the_same(
-            tag in 0..13u8,
+            tag in 0..14u8,
             rest in prop::collection::vec(prop_oneof![4 => Just(0), 2 => 0..3u8, 1 => any::<u8>()], 0..40),
         ) {
             for length in 0..=rest.len() {

@@ -7,29 +7,44 @@ mod agent;
 pub mod cleanup;
 pub mod info;
 pub mod launcher;
-mod leftovers;
 pub mod logger;
-mod messages;
+pub(crate) mod messages;
+mod orphans;
 mod processes;
 mod query;
 mod remote_shell;
 mod signals;
+mod step_link;
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Command};
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::messages::fuzz;
 use crate::{Error, Result, log};
+
+/// What a shell reports for a command that a closed pipe has ended.
+const BROKEN_PIPE_STATUS: u8 = 128 + libc::SIGPIPE as u8;
 
 /// Runs a tool with its command line. Every failure is one line on stderr and status 1.
 fn run_tool(command: Command, body: impl FnOnce(&ArgMatches) -> Result<ExitCode>) -> ExitCode {
+    run_tool_with(command, std::env::args_os().collect(), body)
+}
+
+fn run_tool_with(
+    command: Command,
+    words: Vec<OsString>,
+    body: impl FnOnce(&ArgMatches) -> Result<ExitCode>,
+) -> ExitCode {
     let name = command.get_name().to_owned();
     let command = command.version(crate::bootstrap::protocol::VERSION).args_override_self(true);
-    match command.try_get_matches() {
+    // `scripts/stage.sh` installs what this prints.
+    if words.get(1).is_some_and(|word| word == "--man-page") {
+        let page = clap_mangen::Man::new(command).source("gaspi-rs").manual("gaspi-rs");
+        return u8::from(page.render(&mut std::io::stdout()).is_err()).into();
+    }
+    match command.try_get_matches_from(words) {
         Ok(arguments) => body(&arguments).unwrap_or_else(|error| {
             log::raw(format!("{name}: {}\n", cause(&error)).as_bytes());
             ExitCode::FAILURE
@@ -56,8 +71,13 @@ fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// Writes to stdout at once, with an error where `print!` would panic.
+/// Writes to stdout at once. If the reader has gone, as `head` does, the tool exits quietly.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    out.write_all(text.as_ref()).and_then(|()| out.flush()).map_err(failed("writing to stdout"))
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            std::process::exit(BROKEN_PIPE_STATUS.into())
+        }
+        outcome => outcome.map_err(failed("writing to stdout")),
+    }
 }

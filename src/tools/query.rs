@@ -9,7 +9,7 @@ use crate::error::{ensure, error};
 use crate::os::unix_socket::{self, Peer};
 use crate::{Result, os};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 fn socket_name(launcher: i32) -> String {
@@ -37,7 +37,7 @@ pub fn serve(asked: impl Fn(UnixStream) + Send + 'static) -> Result<()> {
 /// Does not wait for the reader.
 pub fn answer(stream: UnixStream, table: String) {
     let _ = os::thread::spawn("gaspi-answer", move || {
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         unix_socket::send(&stream, table.as_bytes(), &[])
     });
 }
@@ -48,7 +48,7 @@ pub fn ask(launcher: i32) -> Result<String> {
         .filter(|stream| Peer::of(stream).is_ok_and(|peer| peer.pid == launcher))
         .ok_or_else(|| error!(General, "process {launcher} is not a running gaspi_run"))?;
     let mut table = String::new();
-    match stream.set_read_timeout(Some(PATIENCE)).and_then(|()| stream.read_to_string(&mut table)) {
+    match stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.read_to_string(&mut table)) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
             return Err(error!(General, "gaspi_run {launcher} does not answer; is it stopped?"));
         }

@@ -9,12 +9,13 @@ use clap::{Arg, ArgMatches, value_parser};
 
 use super::failed;
 use crate::Result;
+use crate::bootstrap::machinefile::Host;
 use crate::error::error;
 
 pub struct RemoteShell {
     program: OsString,
     options: Vec<OsString>,
-    /// The user named it.
+    /// Whether `--rsh` was given.
     pub chosen: bool,
 }
 
@@ -42,13 +43,17 @@ impl RemoteShell {
     }
 
     /// Runs this tool with `options` on `host`, where it must have the same path.
-    pub fn command(&self, host: &str, options: &str) -> Result<Command> {
+    pub fn command(&self, host: &Host, options: &str) -> Result<Command> {
         let mut line = OsString::from("exec ");
         line.push(quote(own_path()?.as_os_str()));
         line.push(" ");
         line.push(options);
         let mut command = Command::new(&self.program);
-        command.args(&self.options).arg(host).arg(line);
+        command.args(&self.options);
+        if let Some(port) = host.port {
+            command.args(["-p", &port.to_string()]);
+        }
+        command.arg(&host.login).arg(line);
         Ok(command)
     }
 }
@@ -57,7 +62,7 @@ pub fn own_path() -> Result<std::path::PathBuf> {
     std::env::current_exe().map_err(failed("finding this program's own file"))
 }
 
-/// One word, in Bourne and C shells alike.
+/// Quotes a word so that Bourne and C shells both read it unchanged.
 fn quote(word: &OsStr) -> OsString {
     let mut quoted = vec![b'\''];
     for byte in word.as_bytes() {

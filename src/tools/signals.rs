@@ -16,10 +16,12 @@ pub struct Received {
 }
 
 impl Signals {
-    /// Blocks `signals` in this thread and in those that it starts. SIGHUP is left alone if it is
-    /// ignored, as under `nohup`.
+    /// Blocks `signals` in this thread and in those that it starts. SIGHUP and SIGTSTP are left
+    /// alone if they are ignored, as SIGHUP is under `nohup`.
     pub fn catch(signals: &[i32]) -> io::Result<Self> {
-        let wanted = signals.iter().filter(|&&signal| signal != libc::SIGHUP || !ignored(signal));
+        let wanted = signals
+            .iter()
+            .filter(|&&it| !matches!(it, libc::SIGHUP | libc::SIGTSTP) || !ignored(it));
         let set = set_of(wanted.copied());
         // SAFETY: `set` is initialised, no handler is installed, and the descriptor is new.
         unsafe {
@@ -65,9 +67,21 @@ pub fn prepare_child(parent: u32, signal: i32) -> io::Result<()> {
 }
 
 /// Undoes what Rust's runtime did to SIGPIPE. It is async-signal-safe.
-pub fn heed_broken_pipes() {
+pub fn restore_sigpipe() {
     // SAFETY: the default action needs no handler.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+}
+
+/// Stops this process as Ctrl-Z would have, had SIGTSTP not been caught. Returns when it is continued.
+pub fn suspend_self() {
+    let set = set_of([libc::SIGTSTP]);
+    // SAFETY: `set` is initialised, and SIGTSTP has no handler.
+    unsafe {
+        // The signal stays pending for this thread until it is unblocked.
+        libc::raise(libc::SIGTSTP);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &set, null_mut());
+    }
 }
 
 /// Signals one process, which may have gone.

@@ -6,10 +6,34 @@ use crate::bootstrap::{environment, hostlist};
 use crate::error::{ensure, error};
 use crate::{Rank, Result};
 
+/// `srun` takes these as options. They would give the one task on a node only one rank's share of
+/// it, or redirect the streams on which the launcher and its agents find each other.
+const HIDDEN_FROM_SRUN: [&str; 17] = [
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_EXACT",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_TRES_BIND",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_CORE",
+    "SLURM_NTASKS_PER_SOCKET",
+    "SLURM_UNBUFFEREDIO",
+    "SLURM_LABELIO",
+    "SLURM_STDINMODE",
+    "SLURM_STDOUTMODE",
+    "SLURM_STDERRMODE",
+];
+
 /// The nodes that `salloc` or `sbatch` granted.
 #[derive(Debug)]
 pub struct Allocation {
     nodes: Vec<Node>,
+    /// See [`total_gpus`].
+    gpus: Option<String>,
 }
 
 #[derive(Debug)]
@@ -17,7 +41,6 @@ struct Node {
     /// As Slurm spells it, which need not be a name that resolves.
     name: String,
     tasks: usize,
-    cpus: usize,
 }
 
 impl Allocation {
@@ -37,7 +60,6 @@ impl Allocation {
         // Inside a step that uses only some of the nodes, the task counts are the step's.
         let per_node =
             |name| hostlist::counts(&variable(name)?).filter(|counts| counts.len() == names.len());
-        let cpus = per_node("SLURM_JOB_CPUS_PER_NODE").unwrap_or_else(|| vec![1; names.len()]);
         // Where no number of tasks was asked for, Slurm counts CPUs here but `srun` starts one.
         let asked = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE"].map(variable);
         let tasks = asked.iter().flatten().next().and_then(|_| per_node("SLURM_TASKS_PER_NODE"));
@@ -49,8 +71,9 @@ impl Allocation {
             "the Slurm allocation has {total} tasks; a job has 1 to {} ranks",
             Rank::MAX
         );
-        let node = |((name, tasks), cpus)| Node { name, tasks, cpus };
-        Ok(Some(Self { nodes: names.into_iter().zip(tasks).zip(cpus).map(node).collect() }))
+        let node = |(name, tasks)| Node { name, tasks };
+        let nodes = names.into_iter().zip(tasks).map(node).collect();
+        Ok(Some(Self { nodes, gpus: total_gpus(variable, total) }))
     }
 
     /// The host of each rank. `ranks` takes the first of the allocation's tasks; any beyond them
@@ -66,24 +89,49 @@ impl Allocation {
         hosts.take(ranks).collect()
     }
 
-    /// `srun`, ready to run one command on `host` with all that the allocation has there. `None`
-    /// if the host is not part of the allocation.
-    pub fn srun(&self, host: &str) -> Option<Command> {
+    /// Slurm's name for a host, if it is part of the allocation.
+    pub fn node_name(&self, host: &str) -> Option<&str> {
         let short = host.split_once('.').map_or(host, |(short, _domain)| short);
         let named = |name| self.nodes.iter().find(|node| node.name.eq_ignore_ascii_case(name));
-        let node = named(host).or_else(|| named(short))?;
+        named(host).or_else(|| named(short)).map(|node| node.name.as_str())
+    }
+
+    /// `srun`, ready to run a command once on each of `nodes`, in one step that has all the CPUs
+    /// and GPUs that the allocation has there.
+    pub fn srun(&self, nodes: &[&str]) -> Command {
         let mut srun = Command::new("srun");
-        srun.args(["--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--distribution=block"]);
-        srun.arg(format!("--nodelist={}", node.name));
-        srun.arg(format!("--cpus-per-task={}", node.cpus));
-        srun.args(["--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
-        srun.args(["--job-name=gaspi_run", "--quiet", "--unbuffered"]);
-        // These would turn the command's streams, which carry the launcher's messages, elsewhere.
-        for name in ["SLURM_LABELIO", "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"] {
+        // Only the total of such GPUs is known, so the step has to cover every node.
+        let count = if self.gpus.is_some() { self.nodes.len() } else { nodes.len() };
+        srun.args([format!("--nodes={count}"), format!("--ntasks={count}")]);
+        if count < self.nodes.len() {
+            srun.arg(format!("--nodelist={}", nodes.join(",")));
+        }
+        if let Some(gpus) = &self.gpus {
+            srun.args([&format!("--gpus={gpus}"), "--gpu-bind=none"]);
+        }
+        srun.args(["--ntasks-per-node=1", "--distribution=block", "--whole", "--overlap"]);
+        srun.args(["--cpu-bind=none", "--mpi=none", "--export=ALL"]);
+        // The launcher decides what the loss of a node means for the job.
+        srun.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]);
+        srun.args(["--job-name=gaspi_run", "--quiet"]);
+        for name in HIDDEN_FROM_SRUN {
             srun.env_remove(name);
         }
-        Some(srun)
+        srun
     }
+}
+
+/// The allocation's GPUs as `[TYPE:]COUNT`, if they were asked for per task or for the whole job.
+/// A step inherits GPUs that were asked for per node without being told.
+fn total_gpus(variable: &dyn Fn(&str) -> Option<String>, tasks: usize) -> Option<String> {
+    let times_tasks = |request: &str| {
+        let (kind, count) = request.split_at(request.rfind(':').map_or(0, |colon| colon + 1));
+        Some(format!("{kind}{}", count.parse::<usize>().ok()?.checked_mul(tasks)?))
+    };
+    variable("SLURM_GPUS").or_else(|| {
+        let requests = variable("SLURM_GPUS_PER_TASK")?;
+        Some(requests.split(',').map(times_tasks).collect::<Option<Vec<_>>>()?.join(","))
+    })
 }
 
 #[cfg(test)]
@@ -110,11 +158,8 @@ mod tests {
 
     #[test]
     fn srun_gets_the_name_as_slurm_spells_it() {
-        let allocation = allocation(&[("SLURM_JOB_CPUS_PER_NODE", "8,4(x2)")]);
-        let srun = allocation.srun("n2.site.example").unwrap();
-        for option in ["--nodelist=N2", "--cpus-per-task=4"] {
-            assert!(srun.get_args().any(|word| word == option), "{srun:?}");
-        }
-        assert!(allocation.srun("n3").is_none());
+        let allocation = allocation(&[]);
+        assert_eq!(allocation.node_name("n2.site.example"), Some("N2"));
+        assert_eq!(allocation.node_name("n3"), None);
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use super::outbox::Outbox;
+use super::write_buffer::WriteBuffer;
 use crate::bootstrap::frame::{self, Decoder};
 use crate::bootstrap::protocol::{FromRank, ToRank};
 use crate::os::unix_socket::{self, Peer};
@@ -13,22 +13,22 @@ pub struct Connection {
     pub stream: UnixStream,
     pub pid: i32,
     decoder: Decoder,
-    pub outbox: Outbox,
-    /// The last descriptor that came.
-    pub board: Option<OwnedFd>,
+    pub unsent: WriteBuffer,
+    /// The shared memory in which the rank publishes what its threads wait for.
+    pub wait_table: Option<OwnedFd>,
 }
 
 impl Connection {
     /// `None` for another user, unless root runs the job: its ranks may drop their rights.
     pub fn admit(stream: UnixStream) -> Option<Self> {
         let peer = Peer::of(&stream).ok()?;
-        let welcome = peer.is_this_user() || rustix::process::geteuid().is_root();
-        (welcome && stream.set_nonblocking(true).is_ok()).then(|| Self {
+        let allowed = peer.is_this_user() || rustix::process::geteuid().is_root();
+        (allowed && stream.set_nonblocking(true).is_ok()).then(|| Self {
             stream,
             pid: peer.pid,
             decoder: Decoder::default(),
-            outbox: Outbox::default(),
-            board: None,
+            unsent: WriteBuffer::default(),
+            wait_table: None,
         })
     }
 
@@ -47,17 +47,17 @@ impl Connection {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             self.decoder.push(&buffer[..received.length]);
-            self.board = received.files.pop().or(self.board.take());
+            self.wait_table = received.files.pop().or(self.wait_table.take());
         }
     }
 
     /// A broken connection shows when it is next read.
     pub fn flush(&mut self) {
-        let _ = self.outbox.flush(&self.stream);
+        let _ = self.unsent.flush(&self.stream);
     }
 
     pub fn refuse(mut self, reason: String) {
-        self.outbox.push(frame::encode(&ToRank::Failed { reason }));
+        self.unsent.push(frame::encode(&ToRank::Failed { reason }));
         self.flush();
     }
 }

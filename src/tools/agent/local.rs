@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use super::NAME;
+use super::session::{self, NAME};
 use super::uplink::Uplink;
 use crate::tools::signals;
 
@@ -48,13 +48,13 @@ impl LocalAgent {
 }
 
 fn serve(launcher: u32, stream: UnixStream) -> io::Result<()> {
-    // The agent must run to see that the launcher has gone.
+    // If the launcher dies while the job is stopped, SIGCONT lets the agent clean up.
     signals::prepare_child(launcher, libc::SIGCONT)?;
     replace_command_line();
-    super::run(Uplink::over(stream.try_clone()?.into(), stream.into())?)
+    session::run(Uplink::over_socket(stream.into())?)
 }
 
-/// A search for the launcher's command line must not find the agent too.
+/// Overwrites the inherited arguments, so that `pkill -f` on the launcher spares the agent.
 fn replace_command_line() {
     let length = std::env::args_os().map(|word| word.len() + 1).sum();
     // SAFETY: the kernel lays the arguments end to end in writable memory. No other thread reads

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use super::outbox::Outbox;
 use super::uplink::Uplink;
+use super::write_buffer::WriteBuffer;
 use crate::Rank;
 use crate::bootstrap::frame::Blob;
 use crate::tools::messages::{Plan, Report, Stream};
@@ -127,19 +127,19 @@ impl OutputPipe {
 /// Rank 0's stdin. The launcher sends one piece at a time.
 pub struct InputPipe {
     pub pipe: File,
-    pub outbox: Outbox,
+    pub unsent: WriteBuffer,
 }
 
 impl InputPipe {
     fn new(pipe: impl Into<OwnedFd>) -> io::Result<Self> {
-        Ok(Self { pipe: non_blocking(pipe)?, outbox: Outbox::default() })
+        Ok(Self { pipe: non_blocking(pipe)?, unsent: WriteBuffer::default() })
     }
 
     /// Fails if the rank has closed its end.
     pub fn flush(&mut self, uplink: &mut Uplink) -> io::Result<()> {
-        if !self.outbox.is_empty() {
-            self.outbox.flush(&self.pipe)?;
-            if self.outbox.is_empty() {
+        if !self.unsent.is_empty() {
+            self.unsent.flush(&self.pipe)?;
+            if self.unsent.is_empty() {
                 uplink.send(&Report::InputTaken);
             }
         }

@@ -14,25 +14,26 @@ use rustix::process::{Resource, Rlimit, setpgid, setrlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::cores;
-use super::door::Door;
 use super::exec::{self, Strings};
+use super::listener::Listener;
 use super::pipes::RankStreams;
 use super::program::Program;
 use crate::bootstrap::hosts;
 use crate::bootstrap::protocol::Ticket;
-use crate::tools::messages::Plan;
+use crate::tools::messages::{Binding, Plan};
 use crate::tools::{failed, processes, signals, variable};
 use crate::{Result, os};
 
 /// The address is only a hint, so a slow name server does not hold the job up.
-const RESOLVER_PATIENCE: Duration = Duration::from_millis(500);
+const RESOLVER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// All that is needed to start this host's ranks, checked as far as it can be beforehand.
 pub struct Setup {
     pub plan: Plan,
     program: Option<Program>,
     first_program: Option<Program>,
-    cores: Vec<CpuSet>,
+    /// The CPUs of each local rank. Empty if the ranks are not bound.
+    cpus: Vec<CpuSet>,
     machines: Option<File>,
     address: Option<IpAddr>,
     descriptor_limit: Rlimit,
@@ -54,11 +55,10 @@ impl Setup {
             let program = find(plan.first_program.as_ref().unwrap_or(&plan.program))?;
             if plan.debug { program.under_gdb(&search_path) } else { Ok(program) }
         });
-        let cores = plan.bind_to_cores.then(cores::allowed).transpose();
         Ok(Self {
             first_program: first.transpose()?,
             program: others.then(|| find(&plan.program)).transpose()?,
-            cores: cores.map_err(failed("finding this host's cores"))?.unwrap_or_default(),
+            cpus: cores::assign(plan.binding, plan.ranks.len())?,
             machines: plan.machines.as_deref().and_then(unnamed_file),
             address: plan.host.clone().and_then(own_address),
             descriptor_limit: processes::raise_descriptor_limit(),
@@ -68,14 +68,14 @@ impl Setup {
 
     /// Starts the host's rank number `local`. It stays in the launcher's process group, so the
     /// terminal treats it as it would any command of a pipeline.
-    pub fn spawn(&self, local: usize, door: &Door, streams: RankStreams) -> Result<i32> {
+    pub fn spawn(&self, local: usize, listener: &Listener, streams: RankStreams) -> Result<i32> {
         let (plan, rank) = (&self.plan, self.plan.ranks[local]);
         let program = if rank == 0 { &self.first_program } else { &self.program };
         let program = program.as_ref().expect("every planned rank has its program");
         let (file, words) = program.command();
         let words = words.into_iter().chain(plan.arguments.iter().map(OsString::as_os_str));
 
-        let core = local.checked_rem(self.cores.len()).map(|index| self.cores[index]);
+        let cpus = self.cpus.get(local);
         let agent = std::process::id();
         let prepare = || {
             streams.install()?;
@@ -84,12 +84,12 @@ impl Setup {
                 setpgid(None, None)?;
             }
             setrlimit(Resource::Nofile, self.descriptor_limit)?;
-            core.iter().try_for_each(|core| sched_setaffinity(None, core))?;
-            signals::heed_broken_pipes();
+            cpus.iter().try_for_each(|cpus| sched_setaffinity(None, cpus))?;
+            signals::restore_sigpipe();
             signals::prepare_child(agent, libc::SIGKILL)
         };
         let start = || {
-            let (words, environment) = (Strings::new(words)?, self.environment(local, door)?);
+            let (words, environment) = (Strings::new(words)?, self.environment(local, listener)?);
             // SAFETY: `prepare` makes only system calls.
             unsafe { exec::spawn(file, &words, &environment, prepare) }
         };
@@ -101,10 +101,11 @@ impl Setup {
         })
     }
 
-    /// The agent's variables, under those of the plan, under those of the rank.
-    fn environment(&self, local: usize, door: &Door) -> io::Result<Strings> {
+    /// The agent's environment, overridden by the plan's variables and then by the rank's own.
+    fn environment(&self, local: usize, listener: &Listener) -> io::Result<Strings> {
         let (rank, size, address) = (self.plan.ranks[local], self.plan.size, self.address);
-        let ticket = Ticket { socket: door.name.clone(), token: door.token, rank, size, address };
+        let ticket =
+            Ticket { socket: listener.name.clone(), token: listener.token, rank, size, address };
         let path = |file: &File| format!("/proc/{}/fd/{}", processes::own_pid(), file.as_raw_fd());
         let own = [
             ("GASPI_RANK", rank.to_string()),
@@ -116,11 +117,17 @@ impl Setup {
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
         variables.extend(self.plan.environment.iter().cloned().map(|it| (it.name, it.value)));
         variables.extend(own.map(|(name, value)| (name.into(), value.into())));
+        if let Binding::Exclusive { cores } = self.plan.binding {
+            let threads = variables.entry("OMP_NUM_THREADS".into()).or_default();
+            if threads.is_empty() {
+                *threads = cores.to_string().into();
+            }
+        }
         Strings::new(variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())))
     }
 }
 
-/// Only scripts read this file, so a job starts without it too.
+/// A file in memory for `GASPI_MFILE`. Only users' scripts read it, so failing to make it is no error.
 fn unnamed_file(text: &str) -> Option<File> {
     let room = rustix::process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
     let mut file = File::from(memfd_create("machines", MemfdFlags::CLOEXEC).ok()?);
@@ -131,7 +138,7 @@ fn unnamed_file(text: &str) -> Option<File> {
 fn own_address(name: String) -> Option<IpAddr> {
     let (sender, answer) = mpsc::channel();
     os::thread::spawn("gaspi-resolve", move || sender.send(hosts::resolve(&name))).ok()?;
-    let named = answer.recv_timeout(RESOLVER_PATIENCE).ok().and_then(Result::ok);
+    let named = answer.recv_timeout(RESOLVER_TIMEOUT).ok().and_then(Result::ok);
     let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
     let dialled = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
     let own = os::interfaces::addresses();

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::door::Door;
-use super::family;
-use super::member::Member;
+use super::listener::Listener;
 use super::pipes::{InputPipe, OutputPipe, RankStreams};
+use super::process_tree;
+use super::rank_process::RankProcess;
 use super::setup::Setup;
 use super::uplink::Uplink;
 use crate::Result;
@@ -29,22 +29,22 @@ const LINGER: Duration = Duration::from_secs(1);
 enum Phase {
     Running,
     Lingering { until: Instant },
-    Ending { until: Instant },
+    Terminating { until: Instant },
 }
 
 /// Which descriptors are ready.
 struct Readiness {
-    door: bool,
-    members: Vec<usize>,
+    listener: bool,
+    ranks: Vec<usize>,
     outputs: Vec<usize>,
 }
 
 pub struct Supervisor<'a> {
     uplink: &'a mut Uplink,
     signals: Signals,
-    door: Door,
+    listener: Listener,
     /// In the order of their ranks.
-    members: Vec<Member>,
+    ranks: Vec<RankProcess>,
     outputs: Vec<OutputPipe>,
     input: Option<InputPipe>,
     phase: Phase,
@@ -55,12 +55,12 @@ impl<'a> Supervisor<'a> {
     pub fn new(uplink: &'a mut Uplink, ranks: usize) -> Result<Self> {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
         let caught = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-        family::adopt_orphans().map_err(failed("becoming the parent of orphans"))?;
+        process_tree::adopt_orphans().map_err(failed("becoming the parent of orphans"))?;
         Ok(Self {
             uplink,
             signals: Signals::catch(&caught).map_err(failed("catching signals"))?,
-            door: Door::open(ranks)?,
-            members: Vec::new(),
+            listener: Listener::open(ranks)?,
+            ranks: Vec::new(),
             outputs: Vec::new(),
             input: None,
             phase: Phase::Running,
@@ -72,76 +72,83 @@ impl<'a> Supervisor<'a> {
         for (local, &rank) in setup.plan.ranks.iter().enumerate() {
             let streams = RankStreams::open(&setup.plan, rank, &mut self.input, &mut self.outputs)
                 .map_err(failed(format_args!("opening rank {rank}'s streams (see ulimit -Hn)")))?;
-            self.members.push(Member::new(rank, setup.spawn(local, &self.door, streams)?));
-            self.beat();
+            self.ranks.push(RankProcess::new(rank, setup.spawn(local, &self.listener, streams)?));
+            self.send_heartbeat();
             // A job may be ended before the last of many ranks has started.
-            if self.obey().is_err() || !matches!(self.phase, Phase::Running) {
+            if self.handle_orders().is_err() || !matches!(self.phase, Phase::Running) {
                 break;
             }
         }
-        // A SIGKILL for the launcher's whole group now leaves someone to end what has left it.
+        // The agent leaves the launcher's process group, so that it survives a SIGKILL for that
+        // group and can kill the processes that have moved to other groups.
         let _ = rustix::process::setpgid(None, None);
         Ok(())
     }
 
-    /// Returns when whatever is left should be killed.
+    /// The main loop. When it returns, the caller kills the processes that remain.
     pub fn watch(&mut self) -> Result<()> {
         loop {
             // An error here means that the launcher has gone.
-            if self.obey().is_err() || self.is_over() {
+            if self.handle_orders().is_err() || self.is_over() {
                 return Ok(());
             }
             let ready = self.wait().map_err(failed("waiting for the ranks"))?;
-            // The door comes first, so that a rank is known before its end is.
-            if ready.door {
+            // Connections come first, so that a rank's init is reported before its exit.
+            if ready.listener {
                 self.admit()?;
             }
-            for index in ready.members {
-                self.members[index].serve(self.uplink);
+            for index in ready.ranks {
+                self.ranks[index].serve(self.uplink);
             }
             for index in ready.outputs {
                 self.outputs[index].relay(self.uplink);
             }
             self.take_signals();
-            self.conclude();
+            self.report_exits();
             self.show_prompts();
-            self.beat();
+            self.send_heartbeat();
         }
     }
 
-    /// Kills what is left and passes its last output on, and its endings if they are of interest.
-    pub fn sweep(mut self, report_endings: bool) {
-        let known = self.members.iter().filter_map(|member| member.child).collect();
-        family::kill(known, |pid, ending| {
-            self.members.iter_mut().for_each(|member| member.reaped(pid, ending, self.uplink));
+    /// Kills the remaining processes, and relays their last output.
+    pub fn clean_up(mut self, reports_exits: bool) {
+        let known = self.ranks.iter().filter_map(|process| process.child).collect();
+        process_tree::kill(known, |pid, ending| {
+            self.ranks.iter_mut().for_each(|process| process.reaped(pid, ending, self.uplink));
         });
-        if report_endings {
-            self.conclude();
+        if reports_exits {
+            self.report_exits();
         }
         self.outputs.iter_mut().for_each(|output| output.drain(self.uplink));
     }
 
-    fn obey(&mut self) -> io::Result<()> {
+    fn handle_orders(&mut self) -> io::Result<()> {
         while let Some(order) = self.uplink.receive()? {
             match order {
                 Order::Answer { attempt, answer } => {
                     let frame: Rc<[u8]> = frame::encode(&answer).into();
-                    self.members.iter_mut().for_each(|member| member.answer(attempt, &frame));
+                    self.ranks.iter_mut().for_each(|process| process.answer(attempt, &frame));
                 }
                 Order::Input { bytes } if bytes.0.is_empty() => self.input = None,
                 Order::Input { bytes } => {
                     if let Some(input) = &mut self.input {
-                        input.outbox.push(bytes.0);
+                        input.unsent.push(bytes.0);
                     }
                 }
-                Order::Survey => {
-                    let views = self.members.iter().filter_map(Member::view).collect();
-                    self.uplink.send(&Report::Survey { views });
+                Order::QueryStatus => {
+                    let statuses = self.ranks.iter().filter_map(RankProcess::status).collect();
+                    self.uplink.send(&Report::Status { statuses });
                 }
                 Order::Signal { signal } => {
-                    let ranks = self.members.iter().filter_map(Member::pid);
+                    let ranks = self.ranks.iter().filter_map(RankProcess::pid);
                     ranks.for_each(|pid| signals::send(pid, signal));
                 }
+                Order::Suspend => {
+                    // The kernel discards SIGTSTP for processes that no shell controls.
+                    self.signal_all(&[libc::SIGSTOP]);
+                    self.uplink.send(&Report::Suspended);
+                }
+                Order::Resume => self.signal_all(&[libc::SIGCONT]),
                 Order::End { signal } => self.end(signal),
                 Order::Finish => {
                     if let Phase::Running = self.phase {
@@ -157,38 +164,43 @@ impl<'a> Supervisor<'a> {
         self.uplink.flush()
     }
 
+    fn signal_all(&self, sequence: &[i32]) {
+        process_tree::signal(sequence, self.ranks.iter().filter_map(|process| process.child));
+    }
+
     fn end(&mut self, signal: Option<i32>) {
         if let Some(signal) = signal {
-            family::signal(signal, self.members.iter().filter_map(|member| member.child));
+            // A stopped process acts on a signal only once it is continued.
+            self.signal_all(&[signal, libc::SIGCONT]);
         }
-        if !matches!(self.phase, Phase::Ending { .. }) {
-            self.phase = Phase::Ending { until: Instant::now() + GRACE };
+        if !matches!(self.phase, Phase::Terminating { .. }) {
+            self.phase = Phase::Terminating { until: Instant::now() + GRACE };
         }
     }
 
     fn is_over(&mut self) -> bool {
         match self.phase {
             Phase::Running => false,
-            _ if family::is_empty() => true,
+            _ if process_tree::is_empty() => true,
             Phase::Lingering { until } => {
                 if Instant::now() >= until {
                     self.end(Some(libc::SIGTERM));
                 }
                 false
             }
-            Phase::Ending { until } => Instant::now() >= until,
+            Phase::Terminating { until } => Instant::now() >= until,
         }
     }
 
     fn wait(&self) -> io::Result<Readiness> {
-        let mut watched: Vec<_> = self.door.watched().collect();
-        let door = watched.len();
-        let (mut members, mut outputs) = (Vec::new(), Vec::new());
-        for (index, member) in self.members.iter().enumerate() {
-            if let Some(connection) = &member.connection {
+        let mut watched: Vec<_> = self.listener.watched().collect();
+        let listener = watched.len();
+        let (mut ranks, mut outputs) = (Vec::new(), Vec::new());
+        for (index, process) in self.ranks.iter().enumerate() {
+            if let Some(connection) = &process.connection {
                 let mut events = PollFlags::IN;
-                events.set(PollFlags::OUT, !connection.outbox.is_empty());
-                members.push((index, watched.len()));
+                events.set(PollFlags::OUT, !connection.unsent.is_empty());
+                ranks.push((index, watched.len()));
                 watched.push(PollFd::new(&connection.stream, events));
             }
         }
@@ -198,14 +210,14 @@ impl<'a> Supervisor<'a> {
                 watched.push(PollFd::new(pipe, PollFlags::IN));
             }
         }
-        let input = self.input.as_ref().filter(|input| !input.outbox.is_empty());
+        let input = self.input.as_ref().filter(|input| !input.unsent.is_empty());
         watched.extend(input.map(|input| PollFd::new(&input.pipe, PollFlags::OUT)));
         watched.extend(self.uplink.watched());
         watched.push(PollFd::new(&self.signals, PollFlags::IN));
 
-        let patience = self.next_deadline().saturating_duration_since(Instant::now());
-        let patience = patience.try_into().expect("at most one heartbeat");
-        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&patience)))?;
+        let timeout = self.next_deadline().saturating_duration_since(Instant::now());
+        let timeout = timeout.try_into().expect("at most one heartbeat");
+        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&timeout)))?;
         let is_ready = |place: usize| !watched[place].revents().is_empty();
         let ready = |places: Vec<(usize, usize)>| {
             places
@@ -215,8 +227,8 @@ impl<'a> Supervisor<'a> {
                 .collect()
         };
         Ok(Readiness {
-            door: (0..door).any(is_ready),
-            members: ready(members),
+            listener: (0..listener).any(is_ready),
+            ranks: ready(ranks),
             outputs: ready(outputs),
         })
     }
@@ -224,45 +236,46 @@ impl<'a> Supervisor<'a> {
     fn next_deadline(&self) -> Instant {
         let phase = match self.phase {
             Phase::Running => None,
-            Phase::Lingering { until } | Phase::Ending { until } => Some(until),
+            Phase::Lingering { until } | Phase::Terminating { until } => Some(until),
         };
         let prompts = self.outputs.iter().filter_map(|output| output.prompt_at);
-        let doubts = self.members.iter().filter_map(|member| member.doubt_until);
-        prompts.chain(doubts).chain(phase).fold(self.next_heartbeat, Instant::min)
+        let background = self.ranks.iter().filter_map(|process| process.background_until);
+        prompts.chain(background).chain(phase).fold(self.next_heartbeat, Instant::min)
     }
 
     fn admit(&mut self) -> Result<()> {
-        let accepted = self.door.accept();
-        let arrivals = self.door.arrivals();
-        let stuck = arrivals.is_empty();
-        for (rank, connection) in arrivals {
-            if let Ok(index) = self.members.binary_search_by_key(&rank, |member| member.rank) {
-                self.members[index].join(connection, self.uplink);
+        let accepted = self.listener.accept();
+        let authenticated = self.listener.authenticated();
+        let stuck = authenticated.is_empty();
+        for (rank, connection) in authenticated {
+            if let Ok(index) = self.ranks.binary_search_by_key(&rank, |process| process.rank) {
+                self.ranks[index].join(connection, self.uplink);
             }
         }
         match accepted {
             Err(error) if stuck && !self.free_a_descriptor() => {
-                let doing = format!("serving {} ranks (see ulimit -Hn)", self.members.len());
+                let doing = format!("serving {} ranks (see ulimit -Hn)", self.ranks.len());
                 Err(failed(doing)(error))
             }
             _ => Ok(()),
         }
     }
 
-    /// The job matters more than the table of its waits.
+    /// Closes an unidentified connection, or else a rank's wait table, which only diagnostics need.
     fn free_a_descriptor(&mut self) -> bool {
-        let absent = self.members.iter().filter(|member| member.connection.is_none()).count();
-        let mut connections = self.members.iter_mut().flat_map(|member| &mut member.connection);
-        self.door.turn_away_one(absent) || connections.any(|open| open.board.take().is_some())
+        let absent = self.ranks.iter().filter(|process| process.connection.is_none()).count();
+        let mut connections = self.ranks.iter_mut().flat_map(|process| &mut process.connection);
+        self.listener.drop_one_unknown(absent)
+            || connections.any(|open| open.wait_table.take().is_some())
     }
 
     fn take_signals(&mut self) {
         while let Some(received) = self.signals.next() {
             match received.signal {
                 libc::SIGCHLD => {
-                    while let Some((pid, ending)) = family::reap() {
-                        for member in &mut self.members {
-                            member.reaped(pid, ending, self.uplink);
+                    while let Some((pid, ending)) = process_tree::reap() {
+                        for process in &mut self.ranks {
+                            process.reaped(pid, ending, self.uplink);
                         }
                     }
                 }
@@ -272,25 +285,25 @@ impl<'a> Supervisor<'a> {
                     self.uplink.send(&Report::Fatal { reason });
                     self.end(None);
                 }
-                // They were meant for the group that the agent was in while it started the ranks.
+                // Other signals were sent to the launcher's process group before the agent left it.
                 _ => {}
             }
         }
     }
 
-    fn conclude(&mut self) {
-        if self.members.iter().any(|member| member.doubt_until.is_some()) {
-            let started: HashSet<_> = self.members.iter().filter_map(|rank| rank.child).collect();
+    fn report_exits(&mut self) {
+        if self.ranks.iter().any(|process| process.background_until.is_some()) {
+            let started: HashSet<_> = self.ranks.iter().filter_map(|rank| rank.child).collect();
             let orphans = processes::children().iter().any(|pid| !started.contains(pid));
-            for member in &mut self.members {
-                member.doubt_until.take_if(|until| !orphans || Instant::now() >= *until);
+            for process in &mut self.ranks {
+                process.background_until.take_if(|until| !orphans || Instant::now() >= *until);
             }
         }
-        for member in &mut self.members {
-            if let Some(ending) = member.conclude(self.uplink) {
-                let outputs = self.outputs.iter_mut().filter(|output| output.rank == member.rank);
+        for process in &mut self.ranks {
+            if let Some(ending) = process.take_exit(self.uplink) {
+                let outputs = self.outputs.iter_mut().filter(|output| output.rank == process.rank);
                 outputs.for_each(|output| output.drain(self.uplink));
-                self.uplink.send(&Report::Ended { rank: member.rank, ending });
+                self.uplink.send(&Report::Ended { rank: process.rank, ending });
             }
         }
     }
@@ -309,7 +322,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn beat(&mut self) {
+    fn send_heartbeat(&mut self) {
         if Instant::now() >= self.next_heartbeat {
             self.next_heartbeat = Instant::now() + HEARTBEAT;
             if !self.uplink.is_congested() {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::outbox::Outbox;
+use super::write_buffer::WriteBuffer;
 use crate::bootstrap::frame::{self, Decoder, LENGTH_MAX};
 use crate::tools::messages::{self, Order, Report};
 
@@ -17,7 +17,7 @@ pub struct Uplink {
     input: File,
     output: File,
     decoder: Decoder,
-    outbox: Outbox,
+    unsent: WriteBuffer,
 }
 
 impl Uplink {
@@ -26,29 +26,33 @@ impl Uplink {
         Self::over(input.as_fd().try_clone_to_owned()?, output.as_fd().try_clone_to_owned()?)
     }
 
-    pub fn over(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
+    pub fn over_socket(socket: OwnedFd) -> io::Result<Self> {
+        Self::over(socket.try_clone()?, socket)
+    }
+
+    fn over(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&input, true)?;
         rustix::io::ioctl_fionbio(&output, true)?;
-        let mut outbox = Outbox::default();
-        outbox.push(format!("\n{}", messages::greeting()).into_bytes());
-        Ok(Self { input: input.into(), output: output.into(), decoder: Decoder::default(), outbox })
+        let mut unsent = WriteBuffer::default();
+        unsent.push(format!("\n{}", messages::greeting()).into_bytes());
+        Ok(Self { input: input.into(), output: output.into(), decoder: Decoder::default(), unsent })
     }
 
     pub fn send(&mut self, report: &Report) {
-        self.outbox.push(frame::encode(report));
+        self.unsent.push(frame::encode(report));
     }
 
     pub fn is_congested(&self) -> bool {
-        self.outbox.len() > BACKLOG_MAX
+        self.unsent.len() > BACKLOG_MAX
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.outbox.flush(&self.output)
+        self.unsent.flush(&self.output)
     }
 
     /// What to wait for before the next `receive` and `flush`.
     pub fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let writable = (!self.outbox.is_empty()).then(|| PollFd::new(&self.output, PollFlags::OUT));
+        let writable = (!self.unsent.is_empty()).then(|| PollFd::new(&self.output, PollFlags::OUT));
         [PollFd::new(&self.input, PollFlags::IN)].into_iter().chain(writable)
     }
 
@@ -83,7 +87,7 @@ impl Uplink {
     pub fn close(mut self) -> io::Result<()> {
         self.send(&Report::Done);
         self.flush()?;
-        while !self.outbox.is_empty() {
+        while !self.unsent.is_empty() {
             self.wait()?;
             while self.receive()?.is_some() {}
             self.flush()?;

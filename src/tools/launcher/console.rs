@@ -46,6 +46,14 @@ impl Console {
     }
 }
 
+/// Whether stdout is a pipe whose reader has gone.
+pub fn stdout_is_broken() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::OUT)];
+    poll(&mut watched, Some(&Default::default())).is_ok()
+        && watched[0].revents().contains(PollFlags::ERR)
+}
+
 /// Whether stdout and stderr lead to the same place.
 pub fn streams_are_merged() -> bool {
     let place = |file| rustix::fs::fstat(file).map(|file| (file.st_dev, file.st_ino));

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::TIMEOUT_STATUS;
 use crate::tools::failed;
 use crate::tools::messages::Report;
 use crate::tools::signals::{Received, Signals};
 use crate::{Result, os};
 
+/// What `timeout(1)` exits with.
+pub const TIMEOUT_STATUS: u8 = 124;
 /// How long the main loop, which a full stderr can block, has to end the job. After that the
 /// launcher just exits, and the agents do the rest.
 const LAST_RESORT: Duration = Duration::from_secs(15);
@@ -36,13 +37,19 @@ pub enum Event {
     Input(Vec<u8>),
     Interrupted(Received),
     UserSignal(i32),
+    /// SIGTSTP, as from Ctrl-Z.
+    Suspend(Received),
+    /// SIGCONT, as from `fg` or `bg`.
+    Continued,
+    /// `gaspi_info --job` has connected.
     Query(UnixStream),
 }
 
 /// `limit` is when the job must end anyway. While `debugging`, Ctrl-C is for the debugger.
 pub fn watch_signals(events: Sender<Event>, limit: Option<Instant>, debugging: bool) -> Result<()> {
-    use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    let signals = Signals::catch(&[SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]);
+    use libc::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+    let signals =
+        Signals::catch(&[SIGCONT, SIGTSTP, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]);
     let signals = signals.map_err(failed("catching signals"))?;
     let mut last_resort = limit.map(|limit| (limit + LAST_RESORT, TIMEOUT_STATUS));
     let watch = move || {
@@ -58,6 +65,8 @@ pub fn watch_signals(events: Sender<Event>, limit: Option<Instant>, debugging: b
                 Some(Received { signal: signal @ (SIGUSR1 | SIGUSR2), .. }) => {
                     Event::UserSignal(signal)
                 }
+                Some(received @ Received { signal: SIGTSTP, .. }) => Event::Suspend(received),
+                Some(Received { signal: SIGCONT, .. }) => Event::Continued,
                 Some(Received { signal: SIGINT, from_terminal: true }) if debugging => continue,
                 Some(received) => {
                     let exit = (Instant::now() + LAST_RESORT, 1);

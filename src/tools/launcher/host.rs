@@ -1,133 +1,126 @@
-//! The launcher's connection to one host's agent. Its threads keep a slow host from holding up
-//! the others.
+//! The launcher's connection to one host's agent. Each has threads of its own, so that a slow host
+//! does not hold up the others.
 
-use std::io::{self, Write};
-use std::net::Shutdown;
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, setrlimit};
+use rustix::process::Signal;
 
-use super::carrier::Carrier;
-use super::console::Console;
+use super::child::Child;
+use super::context::Context;
 use super::events::Event;
-use super::listener::{Listener, relay_complaints};
+use super::reader::{Reader, relay_stderr};
+use super::slurm_step::Waiter;
 use crate::tools::agent::LocalAgent;
-use crate::tools::{failed, signals};
+use crate::tools::step_link::Announcement;
+use crate::tools::{cause, failed};
 use crate::{Result, os};
-
-/// What all connections share.
-#[derive(Clone)]
-pub struct Context {
-    pub events: Sender<Event>,
-    pub console: Arc<Console>,
-    /// A remote agent that is silent for this long is lost.
-    pub silence_max: Duration,
-    pub descriptor_limit: Rlimit,
-}
 
 pub struct Host {
     pub name: String,
-    pub is_local: bool,
-    /// It may queue for as long as Slurm likes, which says so itself.
-    pub is_queued: bool,
-    line: Line,
-    carrier: Arc<Carrier>,
+    link: Link,
+    /// The queue of the thread that writes to a remote agent, until the launcher hangs up.
+    frames: Option<Sender<Arc<[u8]>>>,
 }
 
-/// The way that orders take.
-enum Line {
-    /// An agent always reads, so only a network could make a writer wait.
-    Direct(UnixStream),
-    Threaded(Sender<Arc<[u8]>>),
-    Closed,
+enum Link {
+    /// An agent always reads, so the main loop can write to this socket without blocking for long.
+    Local(UnixStream),
+    Shell(Arc<Child>),
+    /// The socket is there once the agent has announced its port.
+    Slurm(Arc<OnceLock<TcpStream>>),
 }
 
 impl Host {
     pub fn local(index: usize, name: String, agent: LocalAgent, context: &Context) -> Result<Self> {
         let input = agent.stream.try_clone().map_err(failed("reaching this host's agent"))?;
-        let carrier = Arc::new(Carrier::new("its agent".into(), agent.pid));
-        let line = Line::Direct(agent.stream);
-        let host = Self { name, is_local: true, is_queued: false, line, carrier };
-        host.listener(index, context).start(input)?;
-        Ok(host)
+        let child = Some(Arc::new(Child::new("its agent".into(), agent.pid)));
+        Reader { is_local: true, child, ..Reader::new(index, &name, context) }.start(input)?;
+        Ok(Self { name, link: Link::Local(agent.stream), frames: None })
     }
 
-    pub fn remote(
-        index: usize,
-        name: String,
-        shell: Command,
-        is_queued: bool,
-        context: &Context,
-    ) -> Result<Self> {
-        let program = shell.get_program().display().to_string();
-        let child = start_shell(shell, context.descriptor_limit)
-            .map_err(failed(format_args!("{name}: cannot start {program}")))?;
-        let carrier = Arc::new(Carrier::new(program, Pid::from_child(&child)));
-        let Child { stdin: Some(mut output), stdout: Some(input), stderr: Some(errors), .. } =
-            child
-        else {
-            unreachable!("its streams are piped");
-        };
-        let (frames, queued) = mpsc::channel::<Arc<[u8]>>();
-        let send = move || queued.iter().try_for_each(|frame| output.write_all(&frame));
-        os::thread::spawn("gaspi-send", send)?;
-        let host = Self { name, is_local: false, is_queued, line: Line::Threaded(frames), carrier };
-        let complaints = Some(relay_complaints(errors, &host.name, context)?);
-        Listener { complaints, ..host.listener(index, context) }.start(input)?;
-        Ok(host)
+    pub fn by_shell(index: usize, name: String, shell: Command, context: &Context) -> Result<Self> {
+        let doing = format!("{name}: cannot start {}", shell.get_program().display());
+        let (shell, stdin, stdout, stderr) =
+            Child::spawn(shell, context.descriptor_limit).map_err(failed(doing))?;
+        let shell = Arc::new(shell);
+        let (frames, queued) = mpsc::channel();
+        os::thread::spawn("gaspi-send", move || write_frames(queued, stdin))?;
+        let (child, stderr_open) =
+            (Some(Arc::clone(&shell)), Some(relay_stderr(stderr, &name, context)?));
+        Reader { child, stderr_open, ..Reader::new(index, &name, context) }.start(stdout)?;
+        Ok(Self { name, link: Link::Shell(shell), frames: Some(frames) })
     }
 
-    fn listener(&self, index: usize, context: &Context) -> Listener {
-        Listener {
-            index,
-            name: self.name.clone(),
-            is_local: self.is_local,
-            carrier: Arc::clone(&self.carrier),
-            complaints: None,
-            context: context.clone(),
-        }
+    /// A node of the Slurm step. It is connected to when its announcement reaches the [`Waiter`].
+    pub fn in_step(index: usize, name: String, context: &Context) -> Result<(Self, Waiter)> {
+        let ((frames, queued), (waiter, announced)) = (mpsc::channel(), mpsc::channel());
+        let socket = Arc::new(OnceLock::new());
+        let (reader, events) = (Reader::new(index, &name, context), context.events.clone());
+        let host = Self { name, link: Link::Slurm(Arc::clone(&socket)), frames: Some(frames) };
+        os::thread::spawn("gaspi-send", move || match connect(&announced, reader) {
+            Ok(stream) => {
+                let stream = socket.get_or_init(|| stream);
+                write_frames(queued, stream);
+                let _ = stream.shutdown(Shutdown::Write);
+            }
+            Err(why) => drop(events.send(Event::Closed { host: index, trouble: Some(why) })),
+        })?;
+        Ok((host, waiter))
     }
 
-    /// The listener notices an agent that has gone.
+    pub fn is_local(&self) -> bool {
+        matches!(self.link, Link::Local(_))
+    }
+
+    pub fn is_in_step(&self) -> bool {
+        matches!(self.link, Link::Slurm(_))
+    }
+
+    /// Errors are left to the reader thread, which notices an agent that has gone.
     pub fn send(&self, frame: &Arc<[u8]>) {
-        match &self.line {
-            Line::Direct(stream) => drop((&*stream).write_all(frame)),
-            Line::Threaded(frames) => drop(frames.send(Arc::clone(frame))),
-            Line::Closed => {}
+        match (&self.link, &self.frames) {
+            (Link::Local(stream), _) => drop((&*stream).write_all(frame)),
+            (_, Some(frames)) => drop(frames.send(Arc::clone(frame))),
+            (_, None) => {}
         }
     }
 
-    /// Makes the agent kill what it has started.
+    /// Ends the agent's input, which makes it kill what it has started.
     pub fn hang_up(&mut self) {
-        // Closing is not enough for a socket that the listener reads too.
-        if let Line::Direct(stream) = std::mem::replace(&mut self.line, Line::Closed) {
+        self.frames = None;
+        if let Link::Local(stream) = &self.link {
             let _ = stream.shutdown(Shutdown::Write);
         }
     }
 
-    /// Gives up on a remote shell.
+    /// Hangs up, and stops waiting for a remote agent's answer.
     pub fn abandon(&mut self) {
         self.hang_up();
-        if !self.is_local {
-            self.carrier.signal(Signal::TERM);
+        match &self.link {
+            Link::Local(_) => {}
+            Link::Shell(shell) => shell.signal(Signal::TERM),
+            Link::Slurm(socket) => drop(socket.get().map(|it| it.shutdown(Shutdown::Both))),
         }
     }
 }
 
-fn start_shell(mut command: Command, descriptor_limit: Rlimit) -> io::Result<Child> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let launcher = std::process::id();
-    let prepare = move || {
-        // Without a terminal, ssh fails where it would ask a question, and Ctrl-C passes it by.
-        rustix::process::setsid()?;
-        setrlimit(Resource::Nofile, descriptor_limit)?;
-        signals::prepare_child(launcher, libc::SIGTERM)
-    };
-    // SAFETY: `prepare` makes only system calls, which are safe after a fork.
-    unsafe { command.pre_exec(prepare) }.spawn()
+fn connect(
+    announced: &Receiver<Result<Announcement, String>>,
+    reader: Reader,
+) -> Result<TcpStream, String> {
+    let announcement = announced.recv().map_err(|_| "srun has not started")??;
+    let stream = announcement.connect().map_err(|error| error.to_string())?;
+    let input = stream.try_clone().map_err(|error| error.to_string())?;
+    reader.start(input).map_err(|error| cause(&error))?;
+    Ok(stream)
+}
+
+/// Returns when the launcher hangs up or the agent has gone.
+fn write_frames(frames: Receiver<Arc<[u8]>>, mut output: impl Write) {
+    let _ = frames.iter().try_for_each(|frame| output.write_all(&frame));
 }

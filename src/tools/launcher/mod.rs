@@ -1,17 +1,24 @@
-//! `gaspi_run`: starts a job and sees it to its end.
+//! `gaspi_run`: starts a job and supervises it until its last process has ended.
+//!
+//! `placement` decides which host runs which ranks, and `host` starts an agent on each. Threads
+//! turn the agents' reports, signals and queries into `events`. The main loop in `job` handles
+//! those and its `timers`, and takes every decision.
 
-mod carrier;
+mod allgather;
+mod child;
 mod console;
+mod context;
 mod environment;
 mod events;
-mod gather;
 mod host;
 mod job;
-mod layout;
-mod listener;
 mod options;
-mod roster;
-mod survey;
+mod placement;
+mod rank_table;
+mod reader;
+mod slurm_step;
+mod status_query;
+mod timers;
 
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
@@ -21,20 +28,25 @@ use super::agent::{self, LocalAgent};
 use super::{cause, failed, processes, query};
 use crate::{Result, settings};
 use console::Console;
+use context::Context;
 use events::Event;
-use host::Context;
 use job::{Job, Rules};
 use options::Options;
 
-/// Several of an agent's heartbeats.
+/// The shortest silence that counts as the loss of a host. Agents send a heartbeat every second.
 const SILENCE_MIN: Duration = Duration::from_secs(5);
-/// What `timeout(1)` exits with.
-const TIMEOUT_STATUS: u8 = 124;
 
 pub fn main() -> ExitCode {
-    super::run_tool(options::command(), |matches| match matches.get_flag("agent") {
-        true => agent::main(),
-        false => launch(&Options::new(matches)?),
+    let command = options::command();
+    let words = options::respell_mpirun_options(&command, std::env::args_os().collect());
+    super::run_tool_with(command, words, |matches| {
+        if matches.get_flag("agent") {
+            agent::under_remote_shell()
+        } else if matches.get_flag("srun-agent") {
+            agent::under_srun()
+        } else {
+            launch(&Options::new(matches)?)
+        }
     })
 }
 
@@ -43,8 +55,8 @@ fn launch(options: &Options) -> Result<ExitCode> {
     share_one_heap();
     // SAFETY: no thread has been started. Finding out whether this host has ranks may start some.
     let agent = unsafe { LocalAgent::fork() }.map_err(failed("starting this host's agent"))?;
-    let sites = match layout::sites(options) {
-        Ok(sites) => sites,
+    let placement = match placement::place(options) {
+        Ok(placement) => placement,
         Err(error) => {
             agent.dismiss();
             return Err(error);
@@ -65,7 +77,7 @@ fn launch(options: &Options) -> Result<ExitCode> {
     }
     let host_timeout = settings::HOST_TIMEOUT.get()?;
     let rules = Rules { fail_fast: options.fail_fast, timeout: options.timeout, host_timeout };
-    Ok(Job::start(sites, agent, rules, context)?.run(&events))
+    Ok(Job::start(placement, agent, rules, context)?.run(&events))
 }
 
 /// The threads allocate little, and a heap for each would be slow to set up.

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
+use crate::error::error;
 use crate::settings::Value;
+use crate::tools::messages::Binding;
 use crate::tools::remote_shell::RemoteShell;
 use crate::{Rank, Result};
 
@@ -19,7 +21,7 @@ pub struct Options {
     pub remote_shell: RemoteShell,
     pub tag_output: bool,
     pub timeout: Option<Duration>,
-    pub bind_to_cores: bool,
+    pub binding: Binding,
     pub fail_fast: bool,
     pub program: OsString,
     pub arguments: Vec<OsString>,
@@ -38,10 +40,14 @@ pub fn command() -> Command {
         .args([
             option("nodes", "N")
                 .short('n')
+                .alias("np")
                 .value_parser(value_parser!(Rank).range(1..))
-                .help("Start N ranks: the first N of the machine file, or N on this host"),
+                .help(
+                    "Start N ranks: the first N of the machine file, or N on this host. Also -np",
+                ),
             option("machinefile", "FILE")
                 .short('m')
+                .visible_alias("hostfile")
                 .value_parser(value_parser!(PathBuf))
                 .help("The host of each rank: lines of HOST, HOST:COUNT or HOST slots=COUNT"),
             option("binary", "FILE")
@@ -60,16 +66,62 @@ pub fn command() -> Command {
                 .value_parser(["core", "none"])
                 .hide_possible_values(true)
                 .help("Give each rank a core of its own, in turn [default: none]"),
+            option("cpus-per-rank", "N")
+                .value_parser(value_parser!(u16).range(1..))
+                .conflicts_with("NUMA")
+                .help(
+                    "Give each rank N cores of its own, and set OMP_NUM_THREADS unless it is set",
+                ),
             flag("fail-fast").help("End the job when any rank fails, not only rank 0"),
             flag("agent").hide(true),
+            flag("srun-agent").hide(true),
             Arg::new("command")
                 .value_name("PROGRAM")
                 .value_parser(value_parser!(OsString))
                 .num_args(1..)
                 .trailing_var_arg(true)
-                .required_unless_present("agent")
+                .required_unless_present_any(["agent", "srun-agent"])
                 .help("The program, and the arguments that every rank gets"),
         ])
+}
+
+/// Respells the long options that `mpirun` takes with one dash, such as `-np`, for clap. The
+/// program's own arguments stay as they are.
+pub fn respell_mpirun_options(command: &Command, mut words: Vec<OsString>) -> Vec<OsString> {
+    let with_value = || command.get_arguments().filter(|it| it.get_action().takes_values());
+    let mut rest = words.iter_mut().skip(1);
+    while let Some(word) = rest.next() {
+        if ["-np", "-hostfile", "-machinefile"].iter().any(|option| word == option) {
+            *word = format!("-{}", word.display()).into();
+        }
+        let word = word.to_string_lossy();
+        let value_follows = match (word.strip_prefix("--"), word.strip_prefix('-')) {
+            (Some(""), _) | (_, None | Some("")) => break,
+            (Some(long), _) => with_value().any(|option| {
+                option.get_long() == Some(long)
+                    || option.get_all_aliases().is_some_and(|all| all.contains(&long))
+            }),
+            // In a group such as `-Nn4`, the first letter that takes a value takes the rest.
+            (None, Some(letters)) => {
+                let takes_value = |letter| with_value().any(|it| it.get_short() == Some(letter));
+                letters.find(takes_value) == Some(letters.len() - 1)
+            }
+        };
+        if value_follows {
+            rest.next();
+        }
+    }
+    words
+}
+
+fn binding(matches: &ArgMatches) -> Result<Binding> {
+    let bind = matches.get_one::<String>("bind").map(String::as_str);
+    match (matches.get_one("cpus-per-rank"), bind) {
+        (Some(_), Some("none")) => Err(error!(General, "--cpus-per-rank contradicts --bind none")),
+        (Some(&cores), _) => Ok(Binding::Exclusive { cores }),
+        (None, Some("core")) => Ok(Binding::RoundRobin),
+        (None, _) => Ok(Binding::None),
+    }
 }
 
 impl Options {
@@ -84,7 +136,7 @@ impl Options {
             remote_shell: RemoteShell::from_option(matches)?,
             tag_output: matches.get_flag("tag-output"),
             timeout: matches.get_one("timeout").copied(),
-            bind_to_cores: matches.get_one::<String>("bind").is_some_and(|bind| bind == "core"),
+            binding: binding(matches)?,
             fail_fast: matches.get_flag("fail-fast"),
             program: words.next().unwrap_or_default(),
             arguments: words.collect(),

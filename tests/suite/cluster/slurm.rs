@@ -56,10 +56,16 @@ impl Slurm {
             SlurmctldPidFile={folder}/controller.pid
             SlurmdPidFile={folder}/%n.pid
             TmpFS={folder}/%n
-            NodeName=node[0-1] CPUs=4
+            GresTypes=gpu
+            NodeName=node[0-1] CPUs=4 Gres=gpu:3
             PartitionName=all Nodes=ALL Default=YES\n"
         );
         self.files.write("slurm.conf", text);
+        // Slurm takes any file for a GPU.
+        for gpu in 0..3 {
+            self.files.write(format!("gpu{gpu}"), "");
+        }
+        self.files.write("gres.conf", format!("Name=gpu File={folder}/gpu[0-2]\n"));
     }
 
     fn on(&self, host: usize, program: impl AsRef<std::ffi::OsStr>) -> Run {
@@ -121,6 +127,45 @@ fn gaspi_run_uses_the_allocation() {
     let script = r#"echo "$GASPI_RANK $SLURMD_NODENAME $1"; [ "$GASPI_RANK" = 0 ]"#;
     let output = gaspi_run("-N2").args(["sh", "-c", script, "sh", "a  $b"]).fails();
     assert_eq!(output.sorted_lines(), ["0 node0 a  $b", "1 node1 a  $b"], "{output}");
+}
+
+#[test]
+fn gaspi_run_makes_one_step_with_each_nodes_whole_share() {
+    let Some(slurm) = Slurm::start() else { return };
+    let script = r#"echo "$SLURMD_NODENAME step $SLURM_STEP_ID GPUs $SLURM_STEP_GPUS" \
+        "CPUs $SLURM_CPUS_ON_NODE for $SLURM_CPUS_PER_TASK""#;
+    let check = |allocation: &str, options: &[&str], expected: &[(usize, &str, usize)]| {
+        let salloc = slurm.command(&format!("salloc --quiet -N2 -c2 {allocation}"));
+        let job = salloc.arg(Prefix::current().bin("gaspi_run")).args(options);
+        let output = job.args(["sh", "-c", script]).succeeds();
+        let line =
+            |(node, gpus, cpus): &_| format!("node{node} step 0 GPUs {gpus} CPUs {cpus} for 2");
+        assert_eq!(
+            output.sorted_lines(),
+            expected.iter().map(line).collect::<Vec<_>>(),
+            "{output}"
+        );
+        assert_eq!(output.stderr, "");
+    };
+    check("-n3 --gpus-per-task=1", &[], &[(0, "0,1", 4), (0, "0,1", 4), (1, "0", 2)]);
+    check("-n2 --gpus-per-node=2", &[], &[(0, "0,1", 2), (1, "0,1", 2)]);
+    check("-n2 --gpus-per-node=2", &["-n", "1"], &[(0, "0,1", 2)]);
+    check("-n2 --gpus=6", &["-n", "1"], &[(0, "0,1,2", 2)]);
+}
+
+#[test]
+fn gaspi_run_outlives_an_agent_of_its_step_and_reports_a_refused_step() {
+    let Some(slurm) = Slurm::start() else { return };
+    let gaspi_run = Prefix::current().bin("gaspi_run");
+    let script = "[ $GASPI_RANK = 0 ] || kill -KILL $PPID; cat";
+    let salloc = slurm.command("salloc --quiet -N2").arg(&gaspi_run);
+    let mut job = salloc.args(["sh", "-c", script]).spawn();
+    job.wait_until("the loss", |job| job.stderr().find("lost node1 with rank 1"));
+    job.send("still here\n");
+    assert_eq!(job.wait().assert_stdout("still here").status.code(), Some(1));
+
+    let expired = slurm.command("SLURM_JOB_ID=999 SLURM_JOB_NODELIST=node[0-1]").arg(gaspi_run);
+    expired.arg("true").fails().assert_stderr("999").assert_stderr("srun exited with status");
 }
 
 #[test]

@@ -135,9 +135,13 @@ fn a_job_under_nohup_ignores_a_hangup() {
 }
 
 #[test]
-fn a_closed_reader_ends_the_job() {
-    let pipeline = Run::new("sh").args(["-c", r#""$0" -n 2 --tag-output yes | head -1"#]);
-    let mut job = pipeline.arg(Prefix::current().bin("gaspi_run")).spawn();
-    job.wait().assert_stdout("] y").assert_stderr("Broken pipe");
-    assert_eq!(job.processes(), []);
+fn a_closed_reader_ends_the_job_quietly() {
+    // The output of the first job passes through the launcher, and that of the second does not.
+    for options in ["-n 2 --tag-output", "-n 1"] {
+        let script = format!(r#""$0" {options} yes | head -1; echo "status $PIPESTATUS""#);
+        let pipeline = Run::new("bash").args(["-c", &script]);
+        let mut job = pipeline.arg(Prefix::current().bin("gaspi_run")).spawn();
+        assert_eq!(job.wait().assert_stdout("y\nstatus 141\n").stderr, "");
+        assert_eq!(job.processes(), []);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod endings;
 mod joining;
+mod placement;
 mod programs;
 mod remote;
 mod tools;

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use super::{AWKWARD, SHOW_ARGUMENTS, assert_nothing_left, rank_program, shown_arguments};
 use crate::harness::hosts::Hosts;
 use crate::harness::run::{MARK, signal};
-use crate::harness::{Prefix, Run, Running, Scratch, tools};
+use crate::harness::{Prefix, Run, Running, Scratch, eventually, tools};
 
 /// `gaspi_run` on the first host, with the lines of a machine file.
 fn launcher(hosts: &Hosts, files: &Scratch, machines: &str) -> Run {
@@ -102,6 +102,32 @@ fn a_host_that_cannot_start_is_named_and_no_rank_runs() {
     let mut job = run.env("GASPI_RS_HOST_TIMEOUT", "0.2").spawn();
     job.wait().assert_stderr("cannot start on node1: no answer in 0.2 s");
     assert_nothing_left(&job);
+}
+
+#[test]
+fn ctrl_z_and_fg_reach_every_host() {
+    let (Some(hosts), files) = (Hosts::new(2), Scratch::new()) else { return };
+    let Some(script) = tools::program("script") else { return };
+    files.write("machines", "node0\nnode1\n");
+    let rank = r#"echo "pid $$"; until [ -e go ]; do sleep 0.02 & wait; done; echo "finished""#;
+    // `script` gives the shell a terminal, on which the test types.
+    let shell = r#"set -m; "$RUN" -m machines --rsh "$RSH" sh -c "$RANK"
+        echo "stopped $?"; read -r; fg"#;
+    files.write("session", shell);
+    let run = hosts.run(0, script).args(["-qec", "bash session", "/dev/null"]).dir(files.path());
+    let run = run.env("RUN", Prefix::current().bin("gaspi_run")).env("RSH", hosts.rsh());
+    let mut session = run.env("RANK", rank).spawn();
+    let pids = session.wait_for_lines("pid ", 2);
+    session.send("\x1a");
+    session.wait_until("the launcher to stop", |session| session.stdout().find("stopped 148"));
+    for pid in pids {
+        let status = || fs::read_to_string(format!("/proc/{}/status", pid.trim())).unwrap();
+        eventually("a rank to stop", || status().find("T (stopped)"));
+    }
+    files.write("go", "");
+    session.send("\n");
+    session.wait_for_lines("finished", 2);
+    session.wait().assert_success();
 }
 
 /// An sshd on `node1`, and a folder whose `ssh` logs in to it with a key made for the test.

@@ -125,3 +125,13 @@ fn cleanup_kills_only_what_jobs_have_left() {
     let output = run.arg(Prefix::current().join("bin")).dir(files.path()).succeeds();
     output.assert_stdout("spared").assert_stdout("refused").assert_stderr("192.0.2.1: the remote");
 }
+
+#[test]
+fn tools_end_quietly_on_a_closed_pipe() {
+    // The subshell's writes fail once the reader has gone, and only then does the tool start.
+    let script = r#"{ (trap '' PIPE; while echo 2>&-; do sleep 0.01; done); "$0" "$@"; } | true"#;
+    for (tool, options) in [("gaspi_info", &[][..]), ("gaspi_run", &["--help"])] {
+        let run = Run::new("bash").args(["-c", script]).arg(Prefix::current().bin(tool));
+        assert_eq!(run.args(options).succeeds().stderr, "", "{tool}");
+    }
+}

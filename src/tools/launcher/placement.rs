@@ -10,14 +10,22 @@ use rustix::process::{Resource, getrlimit};
 use super::console;
 use super::environment::{self, set};
 use super::options::Options;
+use crate::bootstrap::hosts;
+use crate::bootstrap::machinefile::{self, Host};
 use crate::bootstrap::slurm::Allocation;
-use crate::bootstrap::{hosts, machinefile};
 use crate::error::{ensure, error};
 use crate::tools::messages::{Plan, Variable};
 use crate::tools::{failed, remote_shell, variable};
 use crate::{Rank, Result};
 
-pub struct Site {
+pub struct Placement {
+    /// In the order of their lowest ranks.
+    pub hosts: Vec<HostPlan>,
+    /// Starts the agents of all hosts whose route is [`Route::Slurm`].
+    pub srun: Option<Command>,
+}
+
+pub struct HostPlan {
     pub name: String,
     pub route: Route,
     pub plan: Plan,
@@ -26,15 +34,16 @@ pub struct Site {
 pub enum Route {
     Local,
     Shell(Command),
-    Slurm(Command),
+    /// With Slurm's name for the node.
+    Slurm(String),
 }
 
-/// The job's hosts, in the order of their lowest ranks.
-pub fn sites(options: &Options) -> Result<Vec<Site>> {
+pub fn place(options: &Options) -> Result<Placement> {
     let allocation = Allocation::find()?;
-    let host_of = host_of_each_rank(options, allocation.as_ref())?;
-    let mut sites = group(&host_of, options, allocation.as_ref())?;
-    let first = &sites[0];
+    let listed = host_of_each_rank(options, allocation.as_ref())?;
+    let mut hosts = group(&listed, options, allocation.as_ref())?;
+    let host_of: Vec<_> = listed.into_iter().map(|host| host.name).collect();
+    let first = &hosts[0];
     ensure!(
         !options.debug || matches!(first.route, Route::Local),
         General,
@@ -42,23 +51,28 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
         first.name
     );
 
-    let variables = job_variables(options, &host_of[0])?;
+    let srun = allocation.map(|it| srun_for(&hosts, &it)).transpose()?.flatten();
+    let mut variables = job_variables(options, &host_of[0])?;
+    // The ranks get back the variables that were hidden from srun.
+    let hidden = srun.iter().flat_map(Command::get_envs).map(|(name, _)| name.to_owned());
+    variables
+        .extend(hidden.filter_map(|name| Some(Variable { value: std::env::var_os(&name)?, name })));
     let machines = lasting_machine_file(options).is_none().then(|| host_of.join("\n") + "\n");
-    let several = sites.len() > 1;
-    // Ranks keep a terminal, so that they stay interactive. Elsewhere a program reads the lines.
+    let several = hosts.len() > 1;
+    // Ranks write straight to a terminal, to stay interactive. A file or pipe should get whole lines.
     let lines_could_mix = host_of.len() > 1 && !std::io::stdout().is_terminal();
-    // A rank's pipes, connection and board take four descriptors, and the job matters more.
+    // Relaying output takes the agent to four descriptors a rank. Without them, ranks write directly.
     let limit = getrlimit(Resource::Nofile).maximum;
     let has_descriptors = limit.is_none_or(|limit| limit >= 4 * host_of.len() as u64 + 64);
     let merge_output = console::streams_are_merged();
-    for site in &mut sites {
-        let remote = !matches!(site.route, Route::Local);
+    for host in &mut hosts {
+        let remote = !matches!(host.route, Route::Local);
         // The other routes pass the launcher's environment on by themselves.
-        let inherited = matches!(site.route, Route::Shell(_)).then(environment::for_other_hosts);
+        let inherited = matches!(host.route, Route::Shell(_)).then(environment::for_other_hosts);
         let directory = remote.then(std::env::current_dir).transpose();
-        site.plan = Plan {
-            host: several.then(|| site.name.clone()),
-            ranks: std::mem::take(&mut site.plan.ranks),
+        host.plan = Plan {
+            host: several.then(|| host.name.clone()),
+            ranks: std::mem::take(&mut host.plan.ranks),
             size: host_of.len() as Rank,
             program: options.program.clone(),
             first_program: options.first_program.clone(),
@@ -72,66 +86,79 @@ pub fn sites(options: &Options) -> Result<Vec<Site>> {
                 || (lines_could_mix && has_descriptors),
             merge_output,
             relay_input: remote,
-            bind_to_cores: options.bind_to_cores,
+            binding: options.binding,
             debug: options.debug,
         };
     }
-    Ok(sites)
+    Ok(Placement { hosts, srun })
 }
 
-fn host_of_each_rank(options: &Options, allocation: Option<&Allocation>) -> Result<Vec<String>> {
+fn host_of_each_rank(options: &Options, allocation: Option<&Allocation>) -> Result<Vec<Host>> {
     match (&options.machine_file, allocation, options.ranks) {
         (Some(path), _, ranks) => {
-            let mut hosts = machinefile::read(path)?;
+            let mut hosts = machinefile::read_hosts(path)?;
             let (listed, wanted) = (hosts.len(), ranks.unwrap_or(hosts.len()));
             let path = path.display();
             ensure!(wanted <= listed, General, "-n is {wanted}, but {path} has {listed} ranks");
             hosts.truncate(wanted);
             Ok(hosts)
         }
-        (None, Some(allocation), ranks) => Ok(allocation.hosts(ranks)),
-        (None, None, Some(ranks)) => Ok(vec![hosts::own_name(); ranks]),
+        (None, Some(allocation), ranks) => {
+            Ok(allocation.hosts(ranks).iter().map(|name| Host::named(name)).collect())
+        }
+        (None, None, Some(ranks)) => Ok(vec![Host::named(&hosts::own_name()); ranks]),
         (None, None, None) => {
             Err(error!(General, "give a number of ranks with -n, or a machine file with -m"))
         }
     }
 }
 
-/// Makes one site of all names for this host, and one of each other name.
-fn group(host_of: &[String], options: &Options, slurm: Option<&Allocation>) -> Result<Vec<Site>> {
-    let mut names = host_of.to_vec();
+/// Gathers the ranks by host. All names for this host count as one, and so do those of a Slurm node.
+fn group(host_of: &[Host], options: &Options, slurm: Option<&Allocation>) -> Result<Vec<HostPlan>> {
+    let mut names: Vec<_> = host_of.iter().map(|host| host.name.clone()).collect();
     names.sort_unstable();
     names.dedup();
     let local: HashMap<_, _> = names.iter().zip(hosts::which_are_local(&names)).collect();
     // A container in an allocation has Slurm's variables but not its commands.
     let slurm = slurm.filter(|_| !options.remote_shell.chosen && has_srun());
 
-    let (mut sites, mut site_of) = (Vec::<Site>::new(), HashMap::new());
-    let mut local_site = None;
-    for (rank, name) in host_of.iter().enumerate() {
-        if !site_of.contains_key(name) {
+    let (mut plans, mut index_of) = (Vec::<HostPlan>::new(), HashMap::new());
+    for (rank, host @ Host { name, .. }) in host_of.iter().enumerate() {
+        if !index_of.contains_key(name) {
             // A debugger needs this terminal, which srun would not give it.
-            let srun = slurm.filter(|_| !(options.debug && local[name]));
-            let route = match srun.and_then(|allocation| allocation.srun(name)) {
-                Some(mut srun) => {
-                    srun.arg(remote_shell::own_path()?).arg("--agent");
-                    Route::Slurm(srun)
-                }
+            let slurm = slurm.filter(|_| !(options.debug && local[name]));
+            let route = match slurm.and_then(|allocation| allocation.node_name(name)) {
+                Some(node) => Route::Slurm(node.to_owned()),
                 None if local[name] => Route::Local,
-                None => Route::Shell(options.remote_shell.command(name, "--agent")?),
+                None => Route::Shell(options.remote_shell.command(host, "--agent")?),
             };
-            let index = match route {
-                Route::Local => *local_site.get_or_insert(sites.len()),
-                _ => sites.len(),
-            };
-            if index == sites.len() {
-                sites.push(Site { name: name.clone(), route, plan: Plan::default() });
+            let known = plans.iter().position(|other| match (&route, &other.route) {
+                (Route::Local, Route::Local) => true,
+                (Route::Slurm(node), Route::Slurm(other)) => node == other,
+                _ => false,
+            });
+            index_of.insert(name, known.unwrap_or(plans.len()));
+            if known.is_none() {
+                plans.push(HostPlan { name: name.clone(), route, plan: Plan::default() });
             }
-            site_of.insert(name, index);
         }
-        sites[site_of[name]].plan.ranks.push(rank as Rank);
+        plans[index_of[name]].plan.ranks.push(rank as Rank);
     }
-    Ok(sites)
+    Ok(plans)
+}
+
+fn srun_for(hosts: &[HostPlan], allocation: &Allocation) -> Result<Option<Command>> {
+    let nodes = hosts.iter().filter_map(|host| match &host.route {
+        Route::Slurm(node) => Some(node.as_str()),
+        _ => None,
+    });
+    let nodes: Vec<_> = nodes.collect();
+    if nodes.is_empty() {
+        return Ok(None);
+    }
+    let mut srun = allocation.srun(&nodes);
+    srun.arg(remote_shell::own_path()?).arg("--srun-agent");
+    Ok(Some(srun))
 }
 
 fn has_srun() -> bool {

@@ -1,7 +1,7 @@
-//! What has become of each rank, and what that makes of the job.
+//! The state of each rank, and the job's outcome that follows from them.
 
 use crate::Rank;
-use crate::tools::messages::Ending;
+use crate::tools::messages::Exit;
 
 /// Ranges beyond these are left out of a message.
 const RANGES_MAX: usize = 16;
@@ -12,23 +12,23 @@ pub enum Stage {
     BeforeInit,
     Joined,
     Left,
-    /// It went without `gaspi_proc_term`.
+    /// Its connection closed without `gaspi_proc_term`.
     Vanished,
 }
 
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct RankState {
     pub host: usize,
     pub stage: Stage,
-    pub ending: Option<Ending>,
-    /// The program knows of its end, or asked for it.
+    pub ending: Option<Exit>,
+    /// Another rank has killed it, or has learnt of its death through the API.
     pub handled: bool,
 }
 
 /// Whether every rank succeeded, or failed in a way that the program dealt with.
-pub fn succeeded(roster: &[Entry]) -> bool {
-    let exited_well = |entry: &Entry| entry.ending == Some(Ending::SUCCESS);
-    exited_well(&roster[0]) && roster.iter().all(|entry| exited_well(entry) || entry.handled)
+pub fn succeeded(ranks: &[RankState]) -> bool {
+    let exited_well = |entry: &RankState| entry.ending == Some(Exit::SUCCESS);
+    exited_well(&ranks[0]) && ranks.iter().all(|entry| exited_well(entry) || entry.handled)
 }
 
 /// "rank 3" or "ranks 0-2, 7", from ranks in rising order.

@@ -1,4 +1,4 @@
-//! The threads that read what a host says, from its login banner to its last word.
+//! The threads that read from a host: its login's output, then its agent's reports.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -10,23 +10,23 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 
-use super::carrier::Carrier;
+use super::child::Child;
 use super::console::Console;
+use super::context::Context;
 use super::events::Event;
-use super::host::Context;
 use crate::bootstrap::frame::Decoder;
-use crate::tools::leftovers;
 use crate::tools::messages::{self, GREETING_START, Report};
+use crate::tools::orphans;
 use crate::{Result, os};
 
 /// The most that a login may print before the agent starts.
 const BANNER_MAX: u64 = 64 << 10;
 const ERROR_LINE_MAX: u64 = 4096;
-/// How long a remote shell's last complaint may take. A shared ssh connection keeps stderr open for good.
-const COMPLAINT_PATIENCE: Duration = Duration::from_millis(200);
+/// How long to wait for the end of a failed command's stderr. A shared ssh connection never closes it.
+pub const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Prints what a remote shell writes to stderr. The result hangs up when that ends.
-pub fn relay_complaints(
+/// Prints what a remote shell writes to stderr. The channel disconnects when stderr ends.
+pub fn relay_stderr(
     pipe: impl Read + Send + 'static,
     host: &str,
     context: &Context,
@@ -43,7 +43,7 @@ pub fn relay_complaints(
     Ok(ended)
 }
 
-fn quote_line(console: &Console, host: &str, line: &[u8]) {
+pub fn quote_line(console: &Console, host: &str, line: &[u8]) {
     let line = String::from_utf8_lossy(line.trim_ascii_end());
     if !line.is_empty() {
         console.say(format_args!("{host}: {line}"));
@@ -51,43 +51,71 @@ fn quote_line(console: &Console, host: &str, line: &[u8]) {
 }
 
 /// The thread that reads what one agent says.
-pub struct Listener {
+pub struct Reader {
     pub index: usize,
     pub name: String,
     pub is_local: bool,
-    pub carrier: Arc<Carrier>,
-    pub complaints: Option<Receiver<()>>,
+    /// The process that exists for this host alone. The nodes of a Slurm step have none.
+    pub child: Option<Arc<Child>>,
+    pub stderr_open: Option<Receiver<()>>,
     pub context: Context,
 }
 
-impl Listener {
+impl Reader {
+    pub fn new(index: usize, name: &str, context: &Context) -> Self {
+        let (name, context) = (name.to_owned(), context.clone());
+        Self { index, name, is_local: false, child: None, stderr_open: None, context }
+    }
+
+    fn source(&self) -> &str {
+        self.child.as_ref().map_or("its agent", |child| &child.name)
+    }
+
     pub fn start(self, input: impl Into<OwnedFd>) -> Result<()> {
         let input = File::from(input.into());
         os::thread::spawn("gaspi-listen", move || self.run(input)).map(drop)
     }
 
     fn run(self, input: File) {
-        let mut input = BufReader::new(Watched { file: input, patience: None });
+        let mut input = BufReader::new(TimedRead { file: input, timeout: None });
         let outcome = self.await_greeting(&mut input).and_then(|()| {
-            input.get_mut().patience = (!self.is_local).then_some(self.context.silence_max);
+            input.get_mut().timeout = (!self.is_local).then_some(self.context.silence_max);
             self.listen(&mut input)
         });
         drop(input);
-        let trouble = outcome.err().map(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => None,
-            _ => Some(error.to_string()),
-        });
-        if let Some(Some(_)) = trouble {
-            self.carrier.signal(Signal::TERM);
-        }
-        let is_exiting = self.is_local && trouble.is_none();
-        let ending = if is_exiting { self.carrier.wait() } else { self.carrier.wait_or_kill() };
+        let trouble = match outcome {
+            Ok(()) => {
+                if let Some(child) = &self.child {
+                    if self.is_local {
+                        child.wait()
+                    } else {
+                        child.wait_or_kill()
+                    };
+                }
+                None
+            }
+            Err(error) => Some(self.explain(&error)),
+        };
         if trouble.is_some() {
-            self.clear_up();
+            self.clean_up();
         }
-        let trouble =
-            trouble.map(|known| known.unwrap_or(format!("{} {ending}", self.carrier.name)));
         let _ = self.context.events.send(Event::Closed { host: self.index, trouble });
+    }
+
+    /// Ends the host's process after a failed read, and says what went wrong.
+    fn explain(&self, error: &io::Error) -> String {
+        let closed =
+            matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset);
+        match &self.child {
+            Some(child) if closed => format!("{} {}", child.name, child.wait_or_kill()),
+            None if closed => "its agent has gone".into(),
+            Some(child) => {
+                child.signal(Signal::TERM);
+                child.wait_or_kill();
+                error.to_string()
+            }
+            None => error.to_string(),
+        }
     }
 
     fn await_greeting(&self, input: &mut impl BufRead) -> io::Result<()> {
@@ -98,13 +126,13 @@ impl Listener {
                 return Ok(());
             }
             if line.starts_with(GREETING_START.as_bytes()) {
-                return Err(io::Error::other(mismatch(&line, &self.carrier.name)));
+                return Err(io::Error::other(mismatch(&line, self.source())));
             }
             quote_line(&self.context.console, &self.name, &line);
             line.clear();
         }
         Err(match banner.limit() {
-            0 => io::Error::other(format!("{} prints without end", self.carrier.name)),
+            0 => io::Error::other(format!("{} prints without end", self.source())),
             _ => io::ErrorKind::UnexpectedEof.into(),
         })
     }
@@ -128,39 +156,39 @@ impl Listener {
         }
     }
 
-    /// After an agent that did not finish.
-    fn clear_up(&self) {
-        if let Some(complaints) = &self.complaints {
-            let _ = complaints.recv_timeout(COMPLAINT_PATIENCE);
+    /// After an agent has failed: shows its last errors and, on this host, kills what it left.
+    fn clean_up(&self) {
+        if let Some(stderr_open) = &self.stderr_open {
+            let _ = stderr_open.recv_timeout(STDERR_TIMEOUT);
         }
-        if self.is_local {
-            let agent = self.carrier.pid.as_raw_nonzero().get();
-            leftovers::kill(|owner| owner.pid == agent && !owner.is_running());
+        if let Some(agent) = self.child.as_ref().filter(|_| self.is_local) {
+            let agent = agent.pid.as_raw_nonzero().get();
+            orphans::kill(|owner| owner.pid == agent && !owner.is_running());
         }
     }
 }
 
-fn mismatch(theirs: &[u8], carrier: &str) -> String {
+fn mismatch(theirs: &[u8], child: &str) -> String {
     let ours = messages::greeting();
     let (theirs, ours) = (String::from_utf8_lossy(theirs), ours.trim_end());
     match theirs.trim_end() {
-        same if same == ours => format!("{carrier} must not open a terminal (for ssh, give -T)"),
+        same if same == ours => format!("{child} must not open a terminal (for ssh, give -T)"),
         theirs => format!("it runs {theirs}, and this host {ours}; install the same version"),
     }
 }
 
 /// A stream whose reads fail after too long a silence.
-struct Watched {
+struct TimedRead {
     file: File,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
-impl Read for Watched {
+impl Read for TimedRead {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(patience) = self.patience {
-            let limit = patience.try_into().ok();
+        if let Some(timeout) = self.timeout {
+            let limit = timeout.try_into().ok();
             if poll(&mut [PollFd::new(&self.file, PollFlags::IN)], limit.as_ref())? == 0 {
-                let seconds = patience.as_secs();
+                let seconds = timeout.as_secs();
                 return Err(io::Error::other(format!("it has been silent for {seconds} s")));
             }
         }

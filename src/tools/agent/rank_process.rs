@@ -10,13 +10,13 @@ use super::uplink::Uplink;
 use crate::Rank;
 use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, RECORD_BYTES_MAX};
 use crate::diagnostics::wait_table;
-use crate::tools::messages::{Ending, Report, View, Wait};
+use crate::tools::messages::{Exit, RankStatus, Report, Wait};
 use crate::tools::processes::Process;
 
 /// How long a program that a wrapper has left in the background has to begin its init.
-const BACKGROUND_PATIENCE: Duration = Duration::from_secs(2);
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Member {
+pub struct RankProcess {
     pub rank: Rank,
     /// The process that was started, until it is reaped.
     pub child: Option<i32>,
@@ -26,13 +26,15 @@ pub struct Member {
     attempt: u32,
     awaits_answer: bool,
     /// How the child ended, or the caller if it outlived a child that succeeded.
-    ending: Option<Ending>,
-    /// Until when an ended child may still turn out to have left the rank behind.
-    pub doubt_until: Option<Instant>,
+    ending: Option<Exit>,
+    /// The child has exited, but until this time a process that it left in the background may still
+    /// call init and become the rank.
+    pub background_until: Option<Instant>,
     pub has_ended: bool,
 }
 
-/// A wrapper may reap it unseen, and its pid may then go to a stranger.
+/// The process that called init. Its start time is kept because a wrapper may reap it, after which
+/// another process can get its pid.
 #[derive(Clone, Copy)]
 struct Caller {
     pid: i32,
@@ -49,7 +51,7 @@ impl Caller {
     }
 }
 
-impl Member {
+impl RankProcess {
     pub fn new(rank: Rank, child: i32) -> Self {
         Self {
             rank,
@@ -59,7 +61,7 @@ impl Member {
             attempt: 0,
             awaits_answer: false,
             ending: None,
-            doubt_until: None,
+            background_until: None,
             has_ended: false,
         }
     }
@@ -85,9 +87,9 @@ impl Member {
         {
             return connection.refuse(format!("process {holder} is rank {rank} already"));
         }
-        self.part(false, uplink);
+        self.disconnect(false, uplink);
         self.attempt += 1;
-        (self.caller, self.doubt_until) = (Some(Caller::new(connection.pid)), None);
+        (self.caller, self.background_until) = (Some(Caller::new(connection.pid)), None);
         self.connection = Some(connection);
         uplink.send(&Report::Joined { rank, attempt: self.attempt });
         self.serve(uplink);
@@ -98,24 +100,24 @@ impl Member {
         while let Some(connection) = &mut self.connection {
             match connection.receive(RECORD_BYTES_MAX + HELLO_BYTES_MAX) {
                 Ok(None) => return connection.flush(),
-                Ok(Some(FromRank::Record { record: card })) if !self.awaits_answer => {
+                Ok(Some(FromRank::Record { record })) if !self.awaits_answer => {
                     self.awaits_answer = true;
-                    uplink.send(&Report::Card { rank: self.rank, card });
+                    uplink.send(&Report::Record { rank: self.rank, record });
                 }
                 Ok(Some(FromRank::WaitTable)) => {}
                 Ok(Some(FromRank::FailureHandled { rank })) => {
                     uplink.send(&Report::FailureHandled { rank });
                 }
-                Ok(Some(FromRank::Goodbye)) => self.part(true, uplink),
-                Ok(Some(_)) | Err(_) => self.part(false, uplink),
+                Ok(Some(FromRank::Goodbye)) => self.disconnect(true, uplink),
+                Ok(Some(_)) | Err(_) => self.disconnect(false, uplink),
             }
         }
     }
 
-    fn part(&mut self, orderly: bool, uplink: &mut Uplink) {
+    fn disconnect(&mut self, orderly: bool, uplink: &mut Uplink) {
         self.awaits_answer = false;
         if self.connection.take().is_some() {
-            uplink.send(&Report::Parted { rank: self.rank, orderly });
+            uplink.send(&Report::Disconnected { rank: self.rank, orderly });
         }
     }
 
@@ -125,55 +127,57 @@ impl Member {
             && self.attempt == attempt
         {
             self.awaits_answer = false;
-            connection.outbox.push(Rc::clone(frame));
+            connection.unsent.push(Rc::clone(frame));
             connection.flush();
         }
     }
 
     /// Takes note of a reaped process, if it is one of this rank's.
-    pub fn reaped(&mut self, pid: i32, ending: Ending, uplink: &mut Uplink) {
+    pub fn reaped(&mut self, pid: i32, ending: Exit, uplink: &mut Uplink) {
         let is_caller = self.caller.is_some_and(|caller| caller.pid == pid);
         if is_caller {
             // A process that it forked may hold the connection open.
             self.serve(uplink);
-            self.part(false, uplink);
+            self.disconnect(false, uplink);
             self.caller = None;
-            if self.ending == Some(Ending::SUCCESS) {
-                (self.ending, self.doubt_until) = (Some(ending), None);
+            if self.ending == Some(Exit::SUCCESS) {
+                (self.ending, self.background_until) = (Some(ending), None);
             }
         }
         if self.child == Some(pid) {
             (self.child, self.ending) = (None, Some(ending));
-            if !is_caller && ending == Ending::SUCCESS {
-                self.doubt_until = Some(Instant::now() + BACKGROUND_PATIENCE);
+            if !is_caller && ending == Exit::SUCCESS {
+                self.background_until = Some(Instant::now() + BACKGROUND_TIMEOUT);
             }
         }
     }
 
-    /// How the rank ended, the first time that this is certain.
-    pub fn conclude(&mut self, uplink: &mut Uplink) -> Option<Ending> {
-        let ending = self.ending.filter(|_| !self.has_ended && self.doubt_until.is_none())?;
+    /// The rank's exit status, once it is certain. It is returned only once.
+    pub fn take_exit(&mut self, uplink: &mut Uplink) -> Option<Exit> {
+        let ending = self.ending.filter(|_| !self.has_ended && self.background_until.is_none())?;
         // A caller that has ended counts until it is reaped, since that gives its status.
-        if ending == Ending::SUCCESS && self.caller.and_then(Caller::find).is_some() {
+        if ending == Exit::SUCCESS && self.caller.and_then(Caller::find).is_some() {
             return None;
         }
         self.serve(uplink);
-        self.part(false, uplink);
+        self.disconnect(false, uplink);
         self.has_ended = true;
         Some(ending)
     }
 
-    pub fn view(&self) -> Option<View> {
+    pub fn status(&self) -> Option<RankStatus> {
         let pid = self.pid()?;
-        let board = self.connection.as_ref().and_then(|connection| connection.board.as_ref());
-        let notices = board.map(|board| wait_table::read(board.as_fd())).unwrap_or_default();
-        let waits = notices.into_iter().map(|notice| Wait {
-            thread: notice.thread,
-            milliseconds: notice.waited.as_millis() as u64,
-            text: notice.text,
+        let wait_table =
+            self.connection.as_ref().and_then(|connection| connection.wait_table.as_ref());
+        let entries =
+            wait_table.map(|wait_table| wait_table::read(wait_table.as_fd())).unwrap_or_default();
+        let waits = entries.into_iter().map(|entry| Wait {
+            thread: entry.thread,
+            milliseconds: entry.waited.as_millis() as u64,
+            text: entry.text,
         });
         let stopped = Process::find(pid).is_some_and(Process::is_stopped);
-        let has_board = board.is_some();
-        Some(View { rank: self.rank, pid, stopped, has_board, waits: waits.collect() })
+        let has_wait_table = wait_table.is_some();
+        Some(RankStatus { rank: self.rank, pid, stopped, has_wait_table, waits: waits.collect() })
     }
 }

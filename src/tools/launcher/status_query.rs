@@ -3,69 +3,61 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::gather::Gather;
-use super::roster::{Entry, Stage, name_ranks};
+use super::allgather::Allgather;
+use super::rank_table::{RankState, Stage, name_ranks};
 use crate::Rank;
-use crate::tools::messages::View;
-
-/// How long the table waits for a host.
-const PATIENCE: Duration = Duration::from_secs(2);
+use crate::tools::messages::RankStatus;
 
 /// Who wants the table.
 pub enum Purpose {
     Query(UnixStream),
     Timeout,
     /// A rank has died; the table is printed if a survivor is stuck.
-    Suspicion,
+    StuckCheck,
 }
 
-/// A question to all agents.
-pub struct Survey {
+/// Collects every agent's answer to `Order::QueryStatus`.
+pub struct StatusQuery {
     pub purposes: Vec<Purpose>,
     pub silent_hosts: BTreeSet<usize>,
-    pub deadline: Instant,
-    views: BTreeMap<Rank, View>,
+    statuses: BTreeMap<Rank, RankStatus>,
 }
 
-impl Survey {
+impl StatusQuery {
     pub fn new(hosts: BTreeSet<usize>) -> Self {
-        let deadline = Instant::now() + PATIENCE;
-        Self { purposes: Vec::new(), silent_hosts: hosts, deadline, views: BTreeMap::new() }
+        Self { purposes: Vec::new(), silent_hosts: hosts, statuses: BTreeMap::new() }
     }
 
-    pub fn answered(&mut self, host: usize, views: Vec<View>) {
+    pub fn answered(&mut self, host: usize, statuses: Vec<RankStatus>) {
         self.silent_hosts.remove(&host);
-        self.views.extend(views.into_iter().map(|view| (view.rank, view)));
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.silent_hosts.is_empty() || Instant::now() >= self.deadline
+        self.statuses.extend(statuses.into_iter().map(|status| (status.rank, status)));
     }
 
     pub fn longest_wait(&self) -> Duration {
-        let waits = self.views.values().flat_map(|view| &view.waits);
+        let waits = self.statuses.values().flat_map(|status| &status.waits);
         Duration::from_millis(waits.map(|wait| wait.milliseconds).max().unwrap_or(0))
     }
 
-    pub fn table(&self, roster: &[Entry], hosts: &[&str], gather: &Gather) -> String {
+    pub fn table(&self, ranks: &[RankState], hosts: &[&str], allgather: &Allgather) -> String {
         let mut rows = vec![["RANK", "HOST", "PID", "THREAD", "WAITED", "STATE"].map(String::from)];
-        for (rank, entry) in (0..).zip(roster) {
-            let view = self.views.get(&rank).filter(|_| entry.ending.is_none());
-            let pid = view.map_or("-".into(), |view| view.pid.to_string());
-            let stopped = if view.is_some_and(|view| view.stopped) { "stopped; " } else { "" };
+        for (rank, entry) in (0..).zip(ranks) {
+            let status = self.statuses.get(&rank).filter(|_| entry.ending.is_none());
+            let pid = status.map_or("-".into(), |status| status.pid.to_string());
+            let stopped =
+                if status.is_some_and(|status| status.stopped) { "stopped; " } else { "" };
             let mut add = |thread: String, waited: String, state: &str| {
                 let (host, state) = (hosts[entry.host].into(), format!("{stopped}{state}"));
                 rows.push([rank.to_string(), host, pid.clone(), thread, waited, state]);
             };
-            let waits = view.map_or(&[][..], |view| &view.waits);
+            let waits = status.map_or(&[][..], |status| &status.waits);
             for wait in waits {
                 let waited = format!("{:.1} s", wait.milliseconds as f64 / 1000.0);
                 add(wait.thread.to_string(), waited, &wait.text);
             }
             if waits.is_empty() {
-                add("-".into(), "-".into(), &state(rank, entry, view, gather));
+                add("-".into(), "-".into(), &state(rank, entry, status, allgather));
             }
         }
         align(&rows)
@@ -73,17 +65,22 @@ impl Survey {
 }
 
 /// What can be said of a rank none of whose threads sleeps in a call.
-fn state(rank: Rank, entry: &Entry, view: Option<&View>, gather: &Gather) -> String {
+fn state(
+    rank: Rank,
+    entry: &RankState,
+    status: Option<&RankStatus>,
+    allgather: &Allgather,
+) -> String {
     if let Some(ending) = entry.ending {
         return ending.to_string();
     }
-    if let Some(awaited) = gather.awaited_by(rank) {
+    if let Some(awaited) = allgather.awaited_by(rank) {
         return format!("gaspi_proc_init: waits for {}", name_ranks(awaited));
     }
-    let state = match (view, entry.stage) {
+    let state = match (status, entry.stage) {
         (None, _) => "unknown: its host does not answer",
         (_, Stage::BeforeInit) => "has not called gaspi_proc_init",
-        (Some(view), Stage::Joined) if view.has_board => "not blocked in a GASPI call",
+        (Some(status), Stage::Joined) if status.has_wait_table => "not blocked in a GASPI call",
         (_, Stage::Joined) => "has called gaspi_proc_init; its waits are unknown",
         (_, Stage::Left) => "has called gaspi_proc_term",
         (_, Stage::Vanished) => "has gone without gaspi_proc_term; its wrapper still runs",

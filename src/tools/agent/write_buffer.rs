@@ -1,18 +1,18 @@
-//! Bytes that wait for a descriptor, so that the agent never does.
+//! Buffers output for a non-blocking descriptor, so that the agent never blocks on a write.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::rc::Rc;
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct WriteBuffer {
     pieces: VecDeque<Rc<[u8]>>,
-    /// How much of the first piece has left.
+    /// How much of the first piece has been written.
     sent: usize,
     length: usize,
 }
 
-impl Outbox {
+impl WriteBuffer {
     pub fn push(&mut self, piece: impl Into<Rc<[u8]>>) {
         let piece = piece.into();
         self.length += piece.len();

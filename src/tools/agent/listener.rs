@@ -10,13 +10,13 @@ use super::connection::Connection;
 use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, REVISION, VERSION};
 use crate::bootstrap::token;
 use crate::os::unix_socket;
-use crate::tools::{failed, leftovers};
+use crate::tools::{failed, orphans};
 use crate::{Rank, Result};
 
-/// Room for silent connections, beyond one for each rank. The oldest goes when it is full.
-const STRANGERS_MAX: usize = 64;
+/// How many unidentified connections are kept beyond one for each rank. The oldest is dropped.
+const SPARE_CONNECTIONS: usize = 64;
 
-pub struct Door {
+pub struct Listener {
     pub name: String,
     pub token: u128,
     listener: UnixListener,
@@ -24,13 +24,13 @@ pub struct Door {
     room: usize,
 }
 
-impl Door {
+impl Listener {
     pub fn open(ranks: usize) -> Result<Self> {
-        let name = leftovers::new_socket_name()?;
+        let name = orphans::new_socket_name()?;
         let listener = unix_socket::listen(&name)
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .map_err(failed("opening a local socket"))?;
-        let (unknown, room) = (VecDeque::new(), ranks + STRANGERS_MAX);
+        let (unknown, room) = (VecDeque::new(), ranks + SPARE_CONNECTIONS);
         Ok(Self { name, token: token::random()?, listener, unknown, room })
     }
 
@@ -41,11 +41,11 @@ impl Door {
 
     /// Takes new connections, a bounded number at a time. Fails if there is no descriptor for one.
     pub fn accept(&mut self) -> io::Result<()> {
-        for _ in 0..STRANGERS_MAX {
+        for _ in 0..SPARE_CONNECTIONS {
             match self.listener.accept() {
                 Ok((stream, _)) => self.unknown.extend(Connection::admit(stream)),
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    // The kernel looks for a descriptor before it looks for a caller.
+                    // `accept` gives this error even when no connection is pending.
                     let mut listener = [PollFd::new(&self.listener, PollFlags::IN)];
                     let callers = rustix::event::poll(&mut listener, Some(&Default::default()))?;
                     return if callers == 0 { Ok(()) } else { Err(error) };
@@ -56,14 +56,14 @@ impl Door {
         Ok(())
     }
 
-    /// Frees a descriptor if some connection cannot be that of one of the `absent` ranks.
-    pub fn turn_away_one(&mut self, absent: usize) -> bool {
+    /// Closes the oldest unidentified connection, if there are enough for the `absent` ranks.
+    pub fn drop_one_unknown(&mut self, absent: usize) -> bool {
         self.unknown.len() >= absent && self.unknown.pop_front().is_some()
     }
 
     /// The connections that have now shown a valid ticket.
-    pub fn arrivals(&mut self) -> Vec<(Rank, Connection)> {
-        let mut arrivals = Vec::new();
+    pub fn authenticated(&mut self) -> Vec<(Rank, Connection)> {
+        let mut authenticated = Vec::new();
         for mut caller in std::mem::take(&mut self.unknown) {
             match caller.receive(HELLO_BYTES_MAX) {
                 Ok(None) => self.unknown.push_back(caller),
@@ -71,7 +71,7 @@ impl Door {
                     if token == self.token =>
                 {
                     if revision == REVISION {
-                        arrivals.push((rank, caller));
+                        authenticated.push((rank, caller));
                     } else {
                         caller.refuse(format!(
                             "gaspi_run {VERSION} cannot start a program that runs gaspi-rs \
@@ -83,6 +83,6 @@ impl Door {
             }
         }
         self.unknown.drain(..self.unknown.len().saturating_sub(self.room));
-        arrivals
+        authenticated
     }
 }

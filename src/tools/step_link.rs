@@ -43,8 +43,7 @@ impl Announcement {
     }
 }
 
-/// The agent's side. Gives `None` if stdin ends first, which means that the launcher has gone or
-/// has no ranks for this node.
+/// The agent's side. Gives `None` if stdin ends first, which means that the launcher has gone.
 pub fn accept() -> io::Result<Option<TcpStream>> {
     let listener = TcpListener::bind((address_facing_srun()?, 0))?;
     let token = token::random().map_err(io::Error::other)?;

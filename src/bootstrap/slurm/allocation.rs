@@ -32,8 +32,6 @@ const HIDDEN_FROM_SRUN: [&str; 17] = [
 #[derive(Debug)]
 pub struct Allocation {
     nodes: Vec<Node>,
-    /// See [`total_gpus`].
-    gpus: Option<String>,
 }
 
 #[derive(Debug)]
@@ -73,7 +71,7 @@ impl Allocation {
         );
         let node = |(name, tasks)| Node { name, tasks };
         let nodes = names.into_iter().zip(tasks).map(node).collect();
-        Ok(Some(Self { nodes, gpus: total_gpus(variable, total) }))
+        Ok(Some(Self { nodes }))
     }
 
     /// The host of each rank. `ranks` takes the first of the allocation's tasks; any beyond them
@@ -97,17 +95,12 @@ impl Allocation {
     }
 
     /// `srun`, ready to run a command once on each of `nodes`, in one step that has all the CPUs
-    /// and GPUs that the allocation has there.
+    /// that the allocation has there.
     pub fn srun(&self, nodes: &[&str]) -> Command {
         let mut srun = Command::new("srun");
-        // Only the total of such GPUs is known, so the step has to cover every node.
-        let count = if self.gpus.is_some() { self.nodes.len() } else { nodes.len() };
-        srun.args([format!("--nodes={count}"), format!("--ntasks={count}")]);
-        if count < self.nodes.len() {
+        srun.args([format!("--nodes={}", nodes.len()), format!("--ntasks={}", nodes.len())]);
+        if nodes.len() < self.nodes.len() {
             srun.arg(format!("--nodelist={}", nodes.join(",")));
-        }
-        if let Some(gpus) = &self.gpus {
-            srun.args([&format!("--gpus={gpus}"), "--gpu-bind=none"]);
         }
         srun.args(["--ntasks-per-node=1", "--distribution=block", "--whole", "--overlap"]);
         srun.args(["--cpu-bind=none", "--mpi=none", "--export=ALL"]);
@@ -119,19 +112,6 @@ impl Allocation {
         }
         srun
     }
-}
-
-/// The allocation's GPUs as `[TYPE:]COUNT`, if they were asked for per task or for the whole job.
-/// A step inherits GPUs that were asked for per node without being told.
-fn total_gpus(variable: &dyn Fn(&str) -> Option<String>, tasks: usize) -> Option<String> {
-    let times_tasks = |request: &str| {
-        let (kind, count) = request.split_at(request.rfind(':').map_or(0, |colon| colon + 1));
-        Some(format!("{kind}{}", count.parse::<usize>().ok()?.checked_mul(tasks)?))
-    };
-    variable("SLURM_GPUS").or_else(|| {
-        let requests = variable("SLURM_GPUS_PER_TASK")?;
-        Some(requests.split(',').map(times_tasks).collect::<Option<Vec<_>>>()?.join(","))
-    })
 }
 
 #[cfg(test)]

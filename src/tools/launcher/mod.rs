@@ -16,6 +16,7 @@ mod options;
 mod placement;
 mod rank_table;
 mod reader;
+mod slurm_gpus;
 mod slurm_step;
 mod status_query;
 mod timers;

@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use super::console;
 use super::environment::{self, set};
 use super::options::Options;
+use super::slurm_gpus;
 use crate::bootstrap::hosts;
 use crate::bootstrap::machinefile::{self, Host};
 use crate::bootstrap::slurm::Allocation;
@@ -157,6 +158,7 @@ fn srun_for(hosts: &[HostPlan], allocation: &Allocation) -> Result<Option<Comman
         return Ok(None);
     }
     let mut srun = allocation.srun(&nodes);
+    srun.args(slurm_gpus::option(&nodes));
     srun.arg(remote_shell::own_path()?).arg("--srun-agent");
     Ok(Some(srun))
 }

@@ -23,7 +23,7 @@ pub type Waiter = Sender<Result<Announcement, String>>;
 
 pub struct SlurmStep {
     srun: Arc<Child>,
-    /// Closing it dismisses the agents that the launcher has not connected to.
+    /// Closing it dismisses the agents that still wait for the launcher to connect.
     stdin: ChildStdin,
 }
 

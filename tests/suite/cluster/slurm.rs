@@ -145,12 +145,14 @@ fn gaspi_run_makes_one_step_with_each_nodes_whole_share() {
             expected.iter().map(line).collect::<Vec<_>>(),
             "{output}"
         );
-        assert!(!output.stderr.contains("error"), "{output}");
+        output.stderr.contains("may not get all of the job's GPUs")
     };
-    check("-n3 --gpus-per-task=1", &[], &[(0, "0,1", 4), (0, "0,1", 4), (1, "0", 2)]);
-    check("-n2 --gpus-per-node=2", &[], &[(0, "0,1", 2), (1, "0,1", 2)]);
-    check("-n2 --gpus-per-node=2", &["-n", "1"], &[(0, "0,1", 2)]);
-    check("-n2 --gpus=6", &["-n", "1"], &[(0, "0,1,2", 2)]);
+    let both = [(0, "0,1", 4), (0, "0,1", 4), (1, "0,1", 4), (1, "0,1", 4)];
+    assert!(!check("-n4 --gpus-per-task=1", &[], &both));
+    assert!(!check("-n2 --gpus-per-node=2", &[], &[(0, "0,1", 2), (1, "0,1", 2)]));
+    assert!(!check("-n2 --gpus=6", &["-n", "1"], &[(0, "0,1,2", 2)]));
+    // One step cannot ask for a different number on each node, and the launcher says so.
+    assert!(check("-n3 --gpus-per-task=1", &[], &[(0, "0", 4), (0, "0", 4), (1, "0", 2)]));
 }
 
 #[test]

@@ -84,9 +84,10 @@ $(OUT)/1.6/rust.a: $(RUST_SOURCES)
 	    cp "$(CARGO_OUT)/$$tool" $(OUT)/bin/ || exit; done
 	@cp -f "$(CARGO_OUT)/libgaspi_rs.a" $@
 
-# Cargo caches both ABIs but publishes them under one name, so they take turns.
+# Cargo caches both ABIs but publishes them under one name, so they take turns. Only the archive is
+# built, which leaves cargo's libgaspi_rs.so that of 1.6.
 $(OUT)/1.5/rust.a: $(RUST_SOURCES) | $(OUT)/1.6/rust.a
-	$(CARGO) build --profile $(PROFILE) --lib --no-default-features --features abi-1-5
+	$(CARGO) rustc --profile $(PROFILE) --lib --crate-type staticlib --no-default-features --features abi-1-5
 	@mkdir -p $(@D)
 	@cp -f "$(CARGO_OUT)/libgaspi_rs.a" $@
 

@@ -796,6 +796,9 @@ gaspi_return_t gaspi_time_get(gaspi_time_t *wtime);
  */
 gaspi_return_t gaspi_time_ticks(gaspi_cycles_t *ticks);
 
+/** The profiling name of gaspi_queue_purge. GPI-2 declares it in this header, and programs call it. */
+gaspi_return_t pgaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeout_ms);
+
 #ifdef __cplusplus
 }
 #endif

@@ -41,7 +41,7 @@ typedef enum {
     GASPI_OP_WRITE_LIST = 5,
     GASPI_OP_READ_LIST = 6,
     GASPI_OP_WRITE_LIST_NOTIFY = 7,
-    GASPI_OP_READ_LIST_NOTIFY = 8,
+    GASPI_OP_READ_LIST_NOTIFY = 8
 } gaspi_operation_type_t;
 
 /**

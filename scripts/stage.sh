@@ -77,6 +77,32 @@ stage_shared_files() {
     copy "$share/julia" julia/preference[s]
 }
 
+# The tools write their own pages. man finds them beside any bin folder on the PATH.
+stage_man_pages() {
+    local tool page
+    mkdir -p "$prefix/share/man/man1"
+    for tool in "$prefix"/bin/*; do
+        page=$prefix/share/man/man1/${tool##*/}.1
+        if ! "$tool" --man-page >"$page"; then
+            echo "stage.sh: ${tool##*/} does not run on this machine, so it gets no man page" >&2
+            rm "$page"
+        fi
+    done
+}
+
+# The manual keeps the checkout's layout, so that its relative links hold. A link to something that
+# is not installed, such as a source file, becomes plain text.
+stage_manual() {
+    local manual=$stage/share/doc/gaspi-rs page target
+    copy "$manual" README.m[d] LICENSE-* doc[s]
+    ln -s ../../gaspi-rs/examples ../../../include "$manual/"
+    while IFS=: read -r page target; do
+        target=${target#']('}
+        [[ -e $manual/$(dirname "$page")/$target ]] ||
+            sed -zEi "s|\[([^][]*)\]\(${target//./\\.}(#[^)]*)?\)|\1|g" "$manual/$page"
+    done < <(grep -oHP '\]\([\w./-]+(?=[)#])' README.m[d] docs/*.md /dev/null)
+}
+
 rm -rf "$stage"
 for abi in "$@"; do
     case $abi in
@@ -91,8 +117,10 @@ for abi in "$@"; do
     stage_build_system_files
     stage_fortran
     stage_shared_files
+    stage_man_pages
+    fill modulefile.in "$prefix/share/modulefiles/gaspi-rs/$version"
 done
 copy "$stage/share/gaspi-rs" example[s]
-copy "$stage/share/doc/gaspi-rs" README.m[d] LICENSE-* doc[s]
+stage_manual
 # A strict umask at the checkout must not keep other users from an install.
 chmod -R u+w,go-w,a+rX "$stage"

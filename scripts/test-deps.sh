@@ -14,7 +14,7 @@ needs() {
     cat <<'TABLE'
 debian  c,install,bench           gcc g++ libc6-dev binutils
 debian  lint                      shellcheck
-debian  install                   cmake pkg-config git
+debian  install                   cmake pkg-config git man-db environment-modules
 debian  fortran                   gfortran
 debian  fabric,hosts,verbs,bench  libfabric-dev libfabric-bin
 debian  hosts,verbs               iproute2 nftables

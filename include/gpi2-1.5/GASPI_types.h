@@ -46,7 +46,7 @@ typedef enum {
     GASPI_ERR_ACTIVE_COLL = 25,
     GASPI_ERR_DEVICE = 26,
     GASPI_ERR_SN = 27,
-    GASPI_ERR_MEMALLOC = 28,
+    GASPI_ERR_MEMALLOC = 28
 } gaspi_return_t;
 
 /**
@@ -55,7 +55,7 @@ typedef enum {
 typedef enum {
     GASPI_OP_MIN = 0,
     GASPI_OP_MAX = 1,
-    GASPI_OP_SUM = 2,
+    GASPI_OP_SUM = 2
 } gaspi_operation_t;
 
 /**
@@ -67,7 +67,7 @@ typedef enum {
     GASPI_TYPE_FLOAT = 2,
     GASPI_TYPE_DOUBLE = 3,
     GASPI_TYPE_LONG = 4,
-    GASPI_TYPE_ULONG = 5,
+    GASPI_TYPE_ULONG = 5
 } gaspi_datatype_t;
 
 /**
@@ -78,7 +78,7 @@ typedef enum {
     GASPI_ROCE = 1,
     GASPI_ETHERNET = 2,
     GASPI_GEMINI = 3,
-    GASPI_ARIES = 4,
+    GASPI_ARIES = 4
 } gaspi_network_t;
 
 /**
@@ -87,7 +87,7 @@ typedef enum {
 typedef enum {
     GASPI_MEM_UNINITIALIZED = 0,
     GASPI_MEM_INITIALIZED = 1,
-    GASPI_ALLOC_DEFAULT = 0,
+    GASPI_ALLOC_DEFAULT = 0
 } gaspi_alloc_t;
 
 /**
@@ -95,7 +95,7 @@ typedef enum {
  */
 typedef enum {
     GASPI_STATE_HEALTHY = 0,
-    GASPI_STATE_CORRUPT = 1,
+    GASPI_STATE_CORRUPT = 1
 } gaspi_state_t;
 
 /**
@@ -104,7 +104,7 @@ typedef enum {
 typedef enum {
     GASPI_TOPOLOGY_NONE = 0,
     GASPI_TOPOLOGY_STATIC = 1,
-    GASPI_TOPOLOGY_DYNAMIC = 2,
+    GASPI_TOPOLOGY_DYNAMIC = 2
 } gaspi_topology_t;
 
 /**
@@ -112,7 +112,7 @@ typedef enum {
  */
 typedef enum {
     GASPI_STATISTIC_ARGUMENT_NONE = 0,
-    GASPI_STATISTIC_ARGUMENT_RANK = 1,
+    GASPI_STATISTIC_ARGUMENT_RANK = 1
 } gaspi_statistic_argument_t;
 
 /* Scalar types. */
@@ -303,6 +303,18 @@ typedef struct gaspi_config {
     gaspi_topology_t build_infrastructure;    /* GASPI_TOPOLOGY_STATIC. Only reported */
     void *user_defined;                       /* NULL. Kept for the program */
 } gaspi_config_t;
+
+/*
+ * The library of the other ABI defines this name as thread-local, so linking with it fails. The
+ * reference is weak and is never loaded: a correct program needs no definition.
+ */
+#if defined(__GNUC__) && defined(__ELF__) && !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+__asm__(".weak gaspi_headers_of_1_5_need_the_library_of_1_5\n"
+        ".type gaspi_headers_of_1_5_need_the_library_of_1_5, %object\n"
+        ".pushsection .gaspi_abi, \"\", %progbits\n"
+        ".dc.a gaspi_headers_of_1_5_need_the_library_of_1_5\n"
+        ".popsection");
+#endif /* GNU C for the host */
 
 #ifdef __cplusplus
 }

@@ -151,7 +151,6 @@ gaspi_return_t pgaspi_notify_reset(gaspi_segment_id_t segment_id_local,
                                    gaspi_notification_id_t notification_id,
                                    gaspi_notification_t *old_notification_val);
 gaspi_return_t pgaspi_wait(gaspi_queue_id_t queue, gaspi_timeout_t timeout_ms);
-gaspi_return_t pgaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_queue_create(gaspi_queue_id_t *queue, gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_queue_delete(gaspi_queue_id_t queue);
 gaspi_return_t pgaspi_queue_size(gaspi_queue_id_t queue, gaspi_number_t *queue_size);

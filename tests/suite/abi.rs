@@ -19,6 +19,11 @@ fn program(name: &str, (prefix, minor): &(Prefix, u8)) -> Program {
     program.prefix(prefix.clone()).flags([format!("-DMINOR={minor}")])
 }
 
+/// The symbol that a link fails on, if the headers of this version meet the other's library.
+fn abi_guard(minor: u8) -> String {
+    format!("gaspi_headers_of_1_{minor}_need_the_library_of_1_{minor}")
+}
+
 fn installed_headers(prefix: &Prefix) -> Vec<String> {
     let files = fs::read_dir(prefix.include()).unwrap().flatten();
     let names = files.map(|file| file.file_name().into_string().unwrap());
@@ -59,7 +64,8 @@ fn defined_symbols(file: &Path, table: &str) -> BTreeSet<(String, String)> {
         [_, _, _, kind, binding @ ("GLOBAL" | "WEAK"), .., section, name]
             if !row.contains(&"UND") =>
         {
-            assert_eq!(kind, "FUNC", "{name} in section {section}");
+            let expected = if name.starts_with("gaspi_headers_of_") { "TLS" } else { "FUNC" };
+            assert_eq!(kind, expected, "{name} in section {section}");
             Some((binding.into(), name.into()))
         }
         _ => None,
@@ -76,6 +82,7 @@ fn the_headers_declare_exactly_the_functions_of_gpi2() {
 
         let standard = declared_functions(&abi.0, &["GASPI.h"]);
         assert!(standard.contains("gaspi_queue_purge") && !standard.contains("gaspi_proc_ping"));
+        assert!(standard.contains("pgaspi_queue_purge"));
     }
 }
 
@@ -86,6 +93,7 @@ fn the_libraries_export_exactly_what_is_declared() {
         for undeclared in ["system_mem", "mem_peak", "mem_in_use"].iter().filter(|_| minor == 5) {
             names.extend([format!("gaspi_get_{undeclared}"), format!("pgaspi_get_{undeclared}")]);
         }
+        names.insert(abi_guard(if minor == 5 { 6 } else { 5 }));
         let binding = |name: &str| if name.starts_with('p') { "GLOBAL" } else { "WEAK" }.to_owned();
         let expected: BTreeSet<_> = names.into_iter().map(|name| (binding(&name), name)).collect();
         for library in ["libGPI2", "libGPI2-dbg", "libGPI2-stats", "libgaspi_rs"] {
@@ -96,6 +104,27 @@ fn the_libraries_export_exactly_what_is_declared() {
                 assert!(wrong.is_empty(), "{} lacks or should lack {wrong:?}", file.display());
             }
         }
+    }
+}
+
+#[test]
+fn headers_do_not_link_with_the_other_abis_library() {
+    let files = Scratch::new();
+    let main = "#include <GASPI.h>\nint main(void) { float it; return gaspi_version(&it); }\n";
+    let sources = [files.write("main.c", main), files.write("other.c", "#include <GASPI.h>\n")];
+    let [new, old] = abis();
+    for ((own, minor), (other, _)) in [(&new, &old), (&old, &new)] {
+        for options in ["-std=c89", "-xc++", "-O2 -flto -ffunction-sections -Wl,--gc-sections"] {
+            let link = |library: &Prefix| {
+                let run = Run::new("cc").args(options.split(' ')).args(&sources).dir(files.path());
+                run.arg("-I").arg(own.include()).arg("-L").arg(library.lib()).arg("-lgaspi_rs")
+            };
+            link(own).succeeds();
+            link(other).fails().assert_stderr(&abi_guard(*minor));
+        }
+        // A program that only takes the types, as one that uses dlopen does, needs no library.
+        let text = "#include <GASPI.h>\nint main(void) { return GASPI_SUCCESS; }\n";
+        compile(own, "-xc", text).dir(files.path()).succeeds();
     }
 }
 
@@ -117,14 +146,16 @@ fn types_values_and_layouts_are_those_of_gpi2() {
 }
 
 #[test]
-fn each_header_compiles_alone_as_c99_and_as_cpp11() {
+fn each_header_compiles_alone_as_strict_c_and_cpp() {
     let strict = "-fsyntax-only -Wall -Wextra -Werror -pedantic -Wundef -Wredundant-decls";
     for (prefix, _) in abis() {
         for header in installed_headers(&prefix) {
             let text = includes(&[&header, &header]) + "int main(void) { return 0; }\n";
-            for language in
-                ["-xc -std=c99 -Wstrict-prototypes", "-xc++ -std=c++11 -Wold-style-cast"]
-            {
+            for language in [
+                "-xc -std=c89 -Wno-long-long",
+                "-xc -std=c99 -Wstrict-prototypes",
+                "-xc++ -std=c++11 -Wold-style-cast",
+            ] {
                 compile(&prefix, &format!("{language} {strict}"), &text).succeeds();
             }
         }

@@ -40,7 +40,7 @@ pub const HEADERS: &[Header] = &[
         includes: None,
         about: "The types and constants of GASPI.",
         sources: &["enums.rs", "types.rs"],
-        pieces: &["constants.h", "config.h"],
+        pieces: &["constants.h", "config.h", "abi_guard.h"],
         profiling: Profiling::InPgaspi,
     },
     Header {
@@ -68,7 +68,7 @@ operation happens once.",
             "standard/limits.rs",
             "standard",
         ],
-        pieces: &[],
+        pieces: &["purge.h"],
         profiling: Profiling::InPgaspi,
     },
     Header {

@@ -3,16 +3,16 @@
 //! A header that is the same in both ABIs goes into include/, any other into include/gpi2-1.6/
 //! and include/gpi2-1.5/.
 
-mod chapter;
 mod headers;
+mod source_file;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use chapter::Chapter;
 use headers::{HEADERS, Header, PGASPI, Profiling};
+use source_file::SourceFile;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -76,12 +76,12 @@ fn generate(top: &Path, abi: Abi) -> Result<Vec<(&'static str, String)>> {
     for header in HEADERS {
         let (mut parts, mut profiling) = (Vec::new(), String::new());
         for path in sources(top, header)? {
-            let chapter = Chapter::read(&path, abi)
+            let source_file = SourceFile::read(&path, abi)
                 .map_err(|error| format!("{}: {error}", path.display()))?;
-            let declarations = chapter.declarations(&config)?;
+            let declarations = source_file.declarations(&config)?;
             if !declarations.is_empty() {
-                parts.extend([comment(&chapter.introduction), declarations]);
-                profiling += &chapter.profiling_declarations(&config)?;
+                parts.extend([comment(&source_file.introduction), declarations]);
+                profiling += &source_file.profiling_declarations(&config)?;
             }
         }
         if parts.is_empty() {
@@ -128,7 +128,7 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Resolves `#if ABI_1_6` in a piece of C.
+/// Resolves `#if ABI_1_6` and `@ABI@` in a piece of C.
 fn for_abi(piece: &str, abi: Abi) -> String {
     let (mut text, mut active) = (String::new(), true);
     for line in piece.split_inclusive('\n') {
@@ -140,7 +140,7 @@ fn for_abi(piece: &str, abi: Abi) -> String {
             _ => {}
         }
     }
-    text
+    text.replace("@ABI@", if abi == Abi::Gpi16 { "1_6" } else { "1_5" })
 }
 
 fn comment(text: &str) -> String {

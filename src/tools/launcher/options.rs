@@ -47,9 +47,9 @@ pub fn command() -> Command {
                 ),
             option("machinefile", "FILE")
                 .short('m')
-                .visible_alias("hostfile")
+                .alias("hostfile")
                 .value_parser(value_parser!(PathBuf))
-                .help("The host of each rank: lines of HOST, HOST:COUNT or HOST slots=COUNT"),
+                .help("The host of each rank: lines of HOST, HOST:COUNT or HOST slots=COUNT. Also --hostfile"),
             option("binary", "FILE")
                 .short('b')
                 .value_parser(value_parser!(OsString))

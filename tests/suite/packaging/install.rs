@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use super::{Desk, assign, make, make_in, runs_rings, unprivileged};
+use super::{Workspace, assign, make, make_in, runs_rings, unprivileged};
 use crate::harness::{Prefix, Run, Scratch, source, tools};
 
 /// Every name below a folder, with its kind, its link target and its content's checksum.
@@ -86,13 +86,13 @@ fn a_broken_off_install_can_be_undone() {
 
 #[test]
 fn a_user_who_is_not_root_installs_at_home() {
-    let desk = Desk::empty("home/.local");
-    let (top, home) = (desk.folder.path(), desk.folder.join("home"));
+    let workspace = Workspace::empty("home/.local");
+    let (top, home) = (workspace.folder.path(), workspace.folder.join("home"));
     // That user may be unable to read the checkout.
     let files = ["Makefile", "Cargo.toml", "scripts"].map(source);
     Run::new("cp").arg("-R").args(files).arg(top).succeeds();
     Run::new("cp").arg("-R").arg(Prefix::current().0).arg(top.join("stage")).succeeds();
-    desk.bare("", "chmod -R a+rX .; mkdir -m 777 home; mkdir -m 555 locked").succeeds();
+    workspace.bare("", "chmod -R a+rX .; mkdir -m 777 home; mkdir -m 555 locked").succeeds();
     let make = || {
         make_in(top, unprivileged("make"))
             .args(["--old-file=all", "STAGE=stage"])
@@ -113,7 +113,7 @@ fn a_user_who_is_not_root_installs_at_home() {
 fn after_roots_install_in_usr_local_nothing_needs_setting_up() {
     let Some(()) = tools::root() else { return };
     let Some(_) = tools::program("cmake").and(tools::program("pkg-config")) else { return };
-    let desk = Desk::empty("");
+    let workspace = Workspace::empty("");
     let script = r#"mkdir -p etc local/lib
         cp -a /etc/{ld.so.*,passwd,group} etc/; cp -a /etc/alternatives etc/ || true
         echo /usr/local/lib >>etc/ld.so.conf
@@ -129,5 +129,5 @@ fn after_roots_install_in_usr_local_nothing_needs_setting_up() {
         ldconfig -p | grep '/usr/local/' || find local -mindepth 1 ! -path local/lib"#;
     let private = Run::new("unshare").args(["--mount", "--propagation=private", "bash", "-ec"]);
     let run = private.args([script, "bash"]).args([source(""), Prefix::current().0]);
-    runs_rings(run.dir(desk.folder.path()), "1.6", 3);
+    runs_rings(run.dir(workspace.folder.path()), "1.6", 3);
 }

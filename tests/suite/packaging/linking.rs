@@ -1,34 +1,34 @@
 //! The ways in which a program gets the library.
 
-use super::{ABIS, Desk, runs_rings};
+use super::{ABIS, Workspace, runs_rings};
 
 #[test]
 fn every_name_links_after_env_sh() {
-    let desk = Desk::installed("my prefix");
+    let workspace = Workspace::installed("my prefix");
     let script = "gcc -c ring.c
         for name in gaspi_rs GPI2 GPI2-dbg GPI2-stats; do
             gcc ring.o -l$name; gaspi_run -n 2 ./a.out
         done";
     for (abi, within) in ABIS {
-        runs_rings(desk.shell(within, script), abi, 4);
+        runs_rings(workspace.shell(within, script), abi, 4);
     }
 }
 
 #[test]
 fn either_launcher_finds_the_own_library_of_both_abis() {
-    let desk = Desk::installed("my prefix");
+    let workspace = Workspace::installed("my prefix");
     let script = r#"gcc ring.c -I"$P/include" -L"$P/lib64" -lgaspi_rs
         "my prefix/bin/gaspi_run" -n 2 ./a.out
         "my prefix/gpi2-1.5/bin/gaspi_run" -n 2 ./a.out"#;
     for (abi, within) in ABIS {
-        runs_rings(desk.bare(within, script), abi, 2);
+        runs_rings(workspace.bare(within, script), abi, 2);
     }
 }
 
 #[test]
 fn a_binary_linked_to_another_library_takes_ours() {
     // LD_PRELOAD cannot hold a space.
-    let desk = Desk::installed("prefix");
+    let workspace = Workspace::installed("prefix");
     let script = r#"for name in GPI2 GPI2-dbg; do
             mkdir old
             gcc -shared -fPIC stand_in.c -Wl,-soname,lib$name.so.0 -o old/lib$name.so.0
@@ -41,7 +41,7 @@ fn a_binary_linked_to_another_library_takes_ours() {
             done
         done"#;
     for (abi, within) in ABIS {
-        runs_rings(desk.bare(within, script), abi, 8);
+        runs_rings(workspace.bare(within, script), abi, 8);
     }
 }
 
@@ -49,13 +49,13 @@ fn a_binary_linked_to_another_library_takes_ours() {
 fn a_preloaded_tracer_sees_the_programs_calls_only() {
     let script = r#"gcc ring.c -lGPI2; gcc -shared -fPIC tracer.c -lGPI2 -o tracer.so
         LD_PRELOAD=$PWD/tracer.so gaspi_run -n 2 ./a.out"#;
-    let output = runs_rings(Desk::installed("prefix").shell("", script), "1.6", 1);
+    let output = runs_rings(Workspace::installed("prefix").shell("", script), "1.6", 1);
     assert_eq!(output.stderr, "traced barrier\n".repeat(2));
 }
 
 #[test]
 fn every_archive_lets_a_program_override_a_call() {
-    let desk = Desk::installed("prefix");
+    let workspace = Workspace::installed("prefix");
     let script = r#"gcc -c ring.c tracer.c
         for name in gaspi_rs GPI2 GPI2-dbg GPI2-stats; do
             gcc ring.o tracer.o "$P/lib64/lib$name.a" $(sed -n 's/^Libs.private://p' "$P"/lib64/pkgconfig/GPI2.pc)
@@ -63,7 +63,7 @@ fn every_archive_lets_a_program_override_a_call() {
             gaspi_run -n 2 ./a.out
         done"#;
     for (abi, within) in ABIS {
-        let output = runs_rings(desk.shell(within, script), abi, 4);
+        let output = runs_rings(workspace.shell(within, script), abi, 4);
         assert_eq!(output.stderr.matches("traced barrier\n").count(), 8, "{output}");
     }
 }
@@ -72,7 +72,7 @@ fn every_archive_lets_a_program_override_a_call() {
 fn an_archive_goes_into_a_shared_library() {
     let script = r#"gcc -shared -fPIC ring.c "$P/lib64/libGPI2.a" -pthread -o libring.so
         gcc ./libring.so; gaspi_run -n 2 ./a.out"#;
-    runs_rings(Desk::installed("prefix").shell("", script), "1.6", 1);
+    runs_rings(Workspace::installed("prefix").shell("", script), "1.6", 1);
 }
 
 #[test]
@@ -82,17 +82,17 @@ fn an_archive_links_beside_another_rust_library() {
         link "$P/lib64/libGPI2.a" other.a; gaspi_run -n 2 ./a.out
         link other.a -Wl,--whole-archive "$P/lib64/libGPI2.a" -Wl,--no-whole-archive
         gaspi_run -n 2 ./a.out"#;
-    let output = runs_rings(Desk::installed("prefix").shell("", script), "1.6", 2);
+    let output = runs_rings(Workspace::installed("prefix").shell("", script), "1.6", 2);
     assert_eq!(output.stderr.matches("the other library ran").count(), 4, "{output}");
 }
 
 #[test]
 fn an_archive_defines_only_the_api() {
-    let desk = Desk::installed("prefix");
+    let workspace = Workspace::installed("prefix");
     let script = r#"readelf --wide --syms "$P/lib64/libGPI2.a" |
         awk '($5 == "GLOBAL" || $5 == "WEAK") && $7 != "UND" { print $5, $8 }'"#;
     for (_, within) in ABIS {
-        let output = desk.bare(within, script).succeeds();
+        let output = workspace.bare(within, script).succeeds();
         output.assert_stdout("WEAK gaspi_write\n").assert_stdout("GLOBAL pgaspi_write\n");
         for line in output.stdout.lines() {
             assert!(line.starts_with("WEAK gaspi_") || line.contains(" pgaspi_"), "{line}");
@@ -102,10 +102,10 @@ fn an_archive_defines_only_the_api() {
 
 #[test]
 fn only_the_stats_archive_counts() {
-    let desk = Desk::installed("prefix");
+    let workspace = Workspace::installed("prefix");
     for (name, counts) in [("GPI2", false), ("GPI2-stats", true)] {
         let script = format!(r#"gcc ring.c "$P/lib64/lib{name}.a"; gaspi_run -n 2 ./a.out"#);
-        let output = runs_rings(desk.shell("", &script), "1.6", 1);
+        let output = runs_rings(workspace.shell("", &script), "1.6", 1);
         assert_eq!(output.stderr.contains("barrier"), counts, "{output}");
     }
 }

@@ -1,8 +1,10 @@
 //! Installing gaspi-rs, and building against it as users do, outside the checkout.
 
 mod build_systems;
+mod cargo_alone;
 mod install;
 mod linking;
+mod manual;
 mod packages;
 mod test_tools;
 
@@ -40,12 +42,12 @@ fn unprivileged(program: &str) -> Run {
 }
 
 /// A person's folder, which holds the test programs and perhaps a prefix.
-struct Desk {
+struct Workspace {
     folder: Scratch,
     prefix: PathBuf,
 }
 
-impl Desk {
+impl Workspace {
     fn empty(prefix: &str) -> Self {
         let folder = Scratch::new();
         let programs = source("tests/programs/packaging/.");
@@ -55,10 +57,10 @@ impl Desk {
 
     /// The prefix is not where it was told it would be, so each test shows that it can move.
     fn installed(prefix: &str) -> Self {
-        let desk = Self::empty(prefix);
-        let destination = assign("DESTDIR", desk.folder.path());
+        let workspace = Self::empty(prefix);
+        let destination = assign("DESTDIR", workspace.folder.path());
         make("install").arg(destination).arg(format!("PREFIX=/{prefix}")).succeeds();
-        desk
+        workspace
     }
 
     /// A script in which `$P` is a prefix within the install, and nothing else is set up.

@@ -11,14 +11,14 @@ use syn::{Attribute, Expr, Ident, Item, ItemFn, Lit, Meta, PathArguments, Type, 
 
 use crate::{Abi, Result};
 
-pub struct Chapter {
+pub struct SourceFile {
     /// The file's `//!` comment.
     pub introduction: String,
     definitions: Vec<Item>,
     functions: Vec<ItemFn>,
 }
 
-impl Chapter {
+impl SourceFile {
     pub fn read(path: &Path, abi: Abi) -> Result<Self> {
         let file = syn::parse_file(&std::fs::read_to_string(path)?)?;
         let (mut definitions, mut functions) = (Vec::new(), Vec::new());
@@ -52,7 +52,9 @@ impl Chapter {
             function.attrs = vec![parse_quote!(#[unsafe(no_mangle)])];
             to_c(Item::Fn(function), config)
         };
-        self.functions.iter().cloned().map(declare).collect()
+        // pieces/purge.h declares this one, and -Wredundant-decls objects to a second declaration.
+        let functions = self.functions.iter().filter(|it| it.sig.ident != "pgaspi_queue_purge");
+        functions.cloned().map(declare).collect()
     }
 }
 
@@ -65,7 +67,8 @@ fn to_c(item: Item, config: &cbindgen::Config) -> Result<String> {
     cbindgen::Builder::new().with_config(config).with_src(&source).generate()?.write(&mut text);
     match String::from_utf8(text)?.trim() {
         "" => Err(format!("cbindgen cannot write {}", name(&item).unwrap_or_default()).into()),
-        text => Ok(format!("{text}\n")),
+        // C89 allows no comma after the last enumerator.
+        text => Ok(text.replace(",\n}", "\n}") + "\n"),
     }
 }
 

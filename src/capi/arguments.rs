@@ -1,5 +1,6 @@
 //! The types of the exports' parameters. Each has the representation of the C type that the
-//! headers show in its place. Rust code cannot make the pointers: they come from a C caller.
+//! headers show in its place. Only a C caller can make an [`Out`] or an [`Array`], so an `Out` is
+//! safe to use. An export that relies on the length of an array or on a raw pointer is `unsafe`.
 
 use std::ffi::{c_int, c_uint, c_ulong};
 use std::marker::PhantomData;

@@ -94,7 +94,7 @@ pub fn accept(mut config: gaspi_config_t) -> Result<()> {
     Ok(())
 }
 
-/// Converts to and from the core's [`Config`], whose fields have the same names.
+/// Converts to and from the runtime's [`Config`], whose fields have the same names.
 macro_rules! limits {
     ($($field:ident),+) => {
         pub fn limits(&self) -> Config {

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::{Event, Kind};
+use super::event::{Event, Kind, now};
 use crate::error::error;
 use crate::{Rank, Result};
 
@@ -142,7 +142,7 @@ pub fn set_paused(paused: bool) {
 }
 
 pub(super) fn begin(size: Rank) {
-    BEGAN.get_or_init(super::now);
+    BEGAN.get_or_init(now);
     TRAFFIC.get_or_init(|| (0..size).map(|_| Traffic::default()).collect());
 }
 

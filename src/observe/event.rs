@@ -63,3 +63,9 @@ impl Event {
         self
     }
 }
+
+/// The time of events, in nanoseconds.
+#[cold]
+pub fn now() -> u64 {
+    crate::os::ticks::since_load().as_nanos() as u64
+}

@@ -3,16 +3,15 @@
 pub mod counters;
 mod event;
 mod library_variant;
+mod rank_process;
 mod summary;
 mod trace;
 mod trace_file;
 
-use std::process;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub use event::{Event, Kind};
+pub use event::{Event, Kind, now};
 
-use crate::os::ticks;
 use crate::{ErrorKind, Rank, Result, settings};
 
 // These order nothing: what they guard has locks of its own, and a program orders its calls after
@@ -21,8 +20,6 @@ static ON: AtomicBool = AtomicBool::new(false);
 static COUNTING: AtomicBool = AtomicBool::new(false);
 /// Whether the summary of the running job has yet to be printed.
 static SUMMARY_DUE: AtomicBool = AtomicBool::new(false);
-/// The rank's process. A child of `fork` inherits the buffers, and must not write them out.
-static OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// Whether calls have to be given to [`record`].
 #[inline(always)]
@@ -30,17 +27,11 @@ pub fn is_on() -> bool {
     ON.load(Relaxed)
 }
 
-/// The time of events, in nanoseconds.
-#[cold]
-pub fn now() -> u64 {
-    ticks::since_load().as_nanos() as u64
-}
-
 /// Turns on what the settings ask for, once the job is up.
 pub fn begin(rank: Rank, size: Rank) -> Result<()> {
     let counting = settings::STATS.get()? || library_variant::is_statistics_library();
     let folder = settings::TRACE.get()?;
-    OWNER.store(process::id(), Relaxed);
+    rank_process::set();
     if let Some(folder) = &folder {
         trace::begin(folder, rank)?;
     }
@@ -77,12 +68,8 @@ pub fn print_summary() {
     }
 }
 
-fn in_owner() -> bool {
-    OWNER.load(Relaxed) == process::id()
-}
-
 fn write_out() {
-    if in_owner() {
+    if rank_process::is_current() {
         trace::flush();
         if SUMMARY_DUE.swap(false, Relaxed) {
             summary::print();

@@ -1,6 +1,7 @@
 //! The statistics in words. Every line names its rank, so the lines of a job can be sorted.
 
 use super::counters::{self, Counter};
+use super::event::now;
 use crate::log;
 
 pub fn print() {
@@ -33,7 +34,7 @@ fn print_waiting() {
     ];
     let milliseconds = |nanoseconds: u64| nanoseconds as f64 / 1e6;
     let waited = milliseconds(times.iter().map(|(_, time)| time).sum());
-    let run = milliseconds(counters::BEGAN.get().map_or(0, |began| super::now() - began));
+    let run = milliseconds(counters::BEGAN.get().map_or(0, |began| now() - began));
     let used = times.iter().filter(|(_, time)| *time > 0);
     let shares: String =
         used.map(|(name, time)| format!("; {name} {:.3}", milliseconds(*time))).collect();

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 
+use super::event::{Event, Kind, now};
+use super::rank_process;
 use super::trace_file::{Slice, TraceFile};
-use super::{Event, Kind};
 use crate::sync::lock;
 use crate::{ErrorKind, Rank, Result};
 
@@ -17,7 +18,7 @@ const BUFFER_COUNT: usize = 16;
 const SLICES_PER_BUFFER: usize = 1024;
 /// A buffer this old is written at its next call, so that a killed rank loses little.
 const OLDEST_NANOSECONDS: u64 = 1_000_000_000;
-/// Fruitless calls with less than this between them are one slice.
+/// Calls that find nothing and have less than this between them are one slice.
 const POLLING_GAP_NANOSECONDS: u64 = 50_000;
 
 /// On a cache line of its own, so that threads do not slow each other.
@@ -42,7 +43,7 @@ pub fn begin(folder: &Path, rank: Rank) -> Result<()> {
 
 pub fn record(name: &'static str, start: u64, end: u64, event: Event, failure: Option<ErrorKind>) {
     with_file(|file| {
-        let thread = THREAD.get().unwrap_or_else(|| introduce_thread(file));
+        let thread = THREAD.get().unwrap_or_else(|| register_thread(file));
         let slice = Slice { name, thread, start, end, event, failure, calls: 1 };
         let mut slices = lock(&BUFFERS[thread as usize % BUFFER_COUNT].0);
         if !slices.last_mut().is_some_and(|last| merge_polls(last, &slice)) {
@@ -51,16 +52,9 @@ pub fn record(name: &'static str, start: u64, end: u64, event: Event, failure: O
         let old = end.saturating_sub(slices[0].start) > OLDEST_NANOSECONDS;
         if slices.len() == SLICES_PER_BUFFER || old || !BUFFERING.load(Relaxed) {
             write(file, &mut slices);
-            // The pause is the trace's own doing, and should not pass for the program's.
+            // Writing gets a slice of its own, so that its time is not taken for the program's.
             let (name, event) = ("writing the trace", Event::new(Kind::Other));
-            slices.push(Slice {
-                name,
-                start: end,
-                end: super::now(),
-                event,
-                failure: None,
-                ..slice
-            });
+            slices.push(Slice { name, start: end, end: now(), event, failure: None, ..slice });
         }
     });
 }
@@ -85,17 +79,17 @@ fn with_file(action: impl FnOnce(&Mutex<TraceFile>)) {
     }
 }
 
-fn introduce_thread(file: &Mutex<TraceFile>) -> u32 {
+fn register_thread(file: &Mutex<TraceFile>) -> u32 {
     let thread = THREAD_COUNT.fetch_add(1, Relaxed);
     THREAD.set(Some(thread));
-    if super::in_owner() {
+    if rank_process::is_current() {
         lock(file).name_calling_thread(thread);
     }
     thread
 }
 
 fn write(file: &Mutex<TraceFile>, slices: &mut Vec<Slice>) {
-    if !slices.is_empty() && super::in_owner() {
+    if !slices.is_empty() && rank_process::is_current() {
         lock(file).add(slices);
     }
     slices.clear();
@@ -103,12 +97,12 @@ fn write(file: &Mutex<TraceFile>, slices: &mut Vec<Slice>) {
 
 /// Extends `last` by `next` if both belong to one polling loop, which would flood the trace.
 fn merge_polls(last: &mut Slice, next: &Slice) -> bool {
-    let fruitless = |slice: &Slice| {
+    let found_nothing = |slice: &Slice| {
         matches!(slice.failure, Some(ErrorKind::Timeout | ErrorKind::QueueFull))
             || slice.event.kind == Kind::EmptyPoll
     };
     let follows = last.thread == next.thread && next.start < last.end + POLLING_GAP_NANOSECONDS;
-    if !(follows && fruitless(last) && fruitless(next)) {
+    if !(follows && found_nothing(last) && found_nothing(next)) {
         return false;
     }
     if last.name != next.name {

@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::Event;
+use super::event::{Event, now};
 use crate::os::memory::file_size_limit;
 use crate::{Error, ErrorKind, Rank, Result, log};
 
@@ -21,7 +21,7 @@ const IDS_PER_RANK: u32 = 10_000;
 /// 1970 would lose their fraction. So they count from the last multiple of this, about 49 days.
 const ERA_NANOSECONDS: u128 = (1 << 22) * 1_000_000_000;
 
-/// One call, or a run of fruitless ones. Times are those of [`super::now`].
+/// One call, or a run of polls that found nothing. Times are those of [`now`].
 #[derive(Clone, Copy)]
 pub struct Slice {
     pub name: &'static str,
@@ -55,8 +55,7 @@ impl TraceFile {
         let file = fs::create_dir_all(folder).and_then(|()| File::create(&path)).map_err(failed)?;
         let process = (u32::from(rank) + 1) * IDS_PER_RANK;
         let wall_clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let clock_offset =
-            ((wall_clock.as_nanos() % ERA_NANOSECONDS) as u64).wrapping_sub(super::now());
+        let clock_offset = ((wall_clock.as_nanos() % ERA_NANOSECONDS) as u64).wrapping_sub(now());
         let host = plain(rustix::system::uname().nodename().to_bytes());
         let name = format!(r#""name":"rank {rank} on {host}""#);
         let closing_line = metadata("process_name", process, process, &name) + "]\n";

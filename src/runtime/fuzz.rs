@@ -1,4 +1,4 @@
-//! What the parsers of the core promise for any bytes.
+//! What the parsers of the runtime promise for any bytes.
 
 use super::am::message::{ActiveMessage, split_eager};
 

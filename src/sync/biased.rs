@@ -4,11 +4,11 @@
 //! ends that for good: it marks the counter, and waits until the owner has left its guard.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::epoch::{self, FastGuard};
+use super::primitives::{AtomicU32, AtomicUsize};
 
-// Other values name the owner.
+// Values of `owner`. Any other is the id of the owning thread.
 const UNUSED: usize = 0;
 const CHANGING: usize = 1;
 const SHARED: usize = 2;

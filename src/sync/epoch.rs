@@ -1,4 +1,5 @@
-//! Freeing what other threads may still read, at the cost of two plain stores to a reader.
+//! Epoch-based reclamation: freeing what other threads may still read, at the cost of two plain
+//! stores to a reader.
 //!
 //! A reader writes the current epoch into its own record before it loads a pointer. A replaced value
 //! is freed once no record shows an epoch from before the replacement. The store-load fence that
@@ -9,31 +10,31 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU64, compiler_fence, fence};
-use std::sync::{Arc, Mutex};
 
-use once_cell::sync::Lazy;
-use rustix::thread::{MembarrierCommand, membarrier};
+use super::lock;
+use super::primitives::{
+    AtomicPtr, AtomicU64, Mutex, at_thread_exit, fence, globals, has_membarrier, heavy_fence,
+    light_fence, per_thread, thread_word, yield_now,
+};
 
-use super::{lock, thread_word};
-
-/// Always even.
-static EPOCH: AtomicU64 = AtomicU64::new(2);
-static REGISTRY: Mutex<Registry> =
-    Mutex::new(Registry { readers: Vec::new(), spare: Vec::new(), garbage: Vec::new() });
-static HAS_MEMBARRIER: Lazy<bool> =
-    Lazy::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
+globals! {
+    /// Always even, which leaves the lowest bit for `SLOW`.
+    static EPOCH: AtomicU64 = AtomicU64::new(2);
+    static REGISTRY: Mutex<Registry> =
+        Mutex::new(Registry { readers: Vec::new(), spare: Vec::new(), garbage: Vec::new() });
+}
 
 /// Set in the record while a guard is not a fast one.
 const SLOW: u64 = 1;
 
 // It has no destructor, so it works in exit handlers.
-thread_local!(static READER: Cell<Option<&'static Reader>> = const { Cell::new(None) });
+per_thread!(static READER: Cell<Option<&'static Reader>> = const { Cell::new(None) });
 
 /// This thread's record, but only where readers need no fence.
 #[inline(always)]
-fn unfenced() -> Option<&'static Reader> {
+fn reader_without_fence() -> Option<&'static Reader> {
     // SAFETY: `register` stores only records, which are never freed.
     unsafe { thread_word::get().cast::<Reader>().as_ref() }
 }
@@ -42,8 +43,8 @@ fn unfenced() -> Option<&'static Reader> {
 #[derive(Default)]
 #[repr(align(128))]
 struct Reader {
-    pinned: AtomicU64,
-    staying: AtomicU64,
+    guard_epoch: AtomicU64,
+    runtime_epoch: AtomicU64,
 }
 
 struct Registry {
@@ -55,79 +56,70 @@ struct Registry {
 
 struct Garbage {
     epoch: u64,
-    outlives_stays: bool,
+    awaits_runtime_guards: bool,
     _value: Box<dyn Any + Send>,
 }
 
 /// Asks the kernel for `membarrier`, which takes milliseconds once the process has threads.
 pub fn prepare() {
-    Lazy::force(&HAS_MEMBARRIER);
+    has_membarrier();
 }
 
 #[cold]
 fn register() -> &'static Reader {
     extern "C" fn release(_: *mut c_void) {
         thread_word::set(ptr::null());
-        lock(&REGISTRY).spare.extend(READER.take());
+        lock(&REGISTRY).spare.extend(READER.with(Cell::take));
     }
-    static KEY: Lazy<Option<libc::pthread_key_t>> = Lazy::new(|| {
-        let mut key = 0;
-        // SAFETY: `key` is writable, and the library is never unloaded.
-        (unsafe { libc::pthread_key_create(&mut key, Some(release)) } == 0).then_some(key)
-    });
-
     let mut registry = lock(&REGISTRY);
     let reader = registry.spare.pop().unwrap_or_else(|| {
         let reader = &*Box::leak(Box::default());
         registry.readers.push(reader);
         reader
     });
-    if let Some(key) = *KEY {
-        // SAFETY: the key exists. Any value but null makes its destructor run.
-        unsafe { libc::pthread_setspecific(key, ptr::from_ref(reader).cast()) };
-    }
-    READER.set(Some(reader));
-    if *HAS_MEMBARRIER {
+    at_thread_exit(release);
+    READER.with(|own| own.set(Some(reader)));
+    if has_membarrier() {
         thread_word::set(ptr::from_ref(reader).cast());
     }
     reader
 }
 
-/// One word of this thread's record, restored on drop.
-struct Hold {
+/// The epoch in one word of this thread's record. Dropping it restores the word.
+struct Announcement {
     word: &'static AtomicU64,
     before: u64,
     _this_thread_only: PhantomData<*const ()>,
 }
 
-impl Hold {
+impl Announcement {
     #[inline(always)]
     fn new(word: &'static AtomicU64, before: u64, flag: u64) -> Self {
         if before == 0 {
-            // Acquire pairs with `retire`: a reader of a later epoch sees the replacement.
+            // Acquire pairs with the increment in `RcuPtr::swap`: a reader of a later epoch sees the replacement.
             word.store(EPOCH.load(Acquire) | flag, Relaxed);
         }
-        // Pairs with the `membarrier` in `barrier`.
-        compiler_fence(SeqCst);
+        // Pairs with `heavy_fence` in `collect` and `await_fast_guards`.
+        light_fence();
         Self { word, before, _this_thread_only: PhantomData }
     }
 
     #[inline(always)]
     fn nested(word: impl Fn(&'static Reader) -> &'static AtomicU64) -> Self {
         let take = |reader| Self::new(word(reader), word(reader).load(Relaxed), SLOW);
-        match unfenced() {
+        match reader_without_fence() {
             Some(reader) => take(reader),
             None => {
-                let hold = take(READER.get().unwrap_or_else(register));
-                // Pairs with the fence in `barrier`.
+                let announcement = take(READER.with(Cell::get).unwrap_or_else(register));
+                // Pairs with `heavy_fence`, which without `membarrier` is a plain fence.
                 fence(SeqCst);
-                hold
+                announcement
             }
         }
     }
 }
 
-impl Drop for Hold {
+impl Drop for Announcement {
     #[inline(always)]
     fn drop(&mut self) {
         // Pairs with the Acquire loads in `collect`: the reads come before the freeing.
@@ -137,12 +129,12 @@ impl Drop for Hold {
 
 /// Keeps everything that this thread loads alive. It is not held while waiting for another rank,
 /// since it holds up all freeing.
-pub struct Guard(Hold);
+pub struct Guard(Announcement);
 
 impl Guard {
     #[inline]
     pub fn new() -> Self {
-        Self(Hold::nested(|reader| &reader.pinned))
+        Self(Announcement::nested(|reader| &reader.guard_epoch))
     }
 }
 
@@ -156,7 +148,7 @@ impl FastGuard {
     /// The thread must hold no other guard.
     #[inline(always)]
     pub unsafe fn new() -> Option<Self> {
-        Some(Self(Guard(Hold::new(&unfenced()?.pinned, 0, 0))))
+        Some(Self(Guard(Announcement::new(&reader_without_fence()?.guard_epoch, 0, 0))))
     }
 
     /// The same as [`this_thread`].
@@ -177,55 +169,51 @@ impl std::ops::Deref for FastGuard {
 /// An address that no other living thread has.
 #[inline]
 pub fn this_thread() -> usize {
-    let reader = unfenced().or_else(|| READER.get()).unwrap_or_else(register);
-    ptr::from_ref(&reader.pinned).addr()
+    let reader = reader_without_fence().or_else(|| READER.with(Cell::get)).unwrap_or_else(register);
+    ptr::from_ref(&reader.guard_epoch).addr()
 }
 
 /// Returns once the other threads' fast guards from before the call have ended. Later ones see what
 /// the caller has stored.
 pub fn await_fast_guards() {
-    // Pairs with the Acquire load in `Hold::new`.
+    // Pairs with the Acquire load in `Announcement::new`.
     let epoch = EPOCH.fetch_add(2, Release);
     let (own, readers) = (this_thread(), lock(&REGISTRY).readers.clone());
     // If a filter has forbidden the call since init, a pause lets earlier stores drain instead.
-    if !barrier() {
+    if !heavy_fence() {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     for word in readers
         .iter()
-        .map(|reader| &reader.pinned)
+        .map(|reader| &reader.guard_epoch)
         .filter(|word| ptr::from_ref(*word).addr() != own)
     {
-        // Pairs with the Release store that ends a hold.
+        // Pairs with the Release store that ends an announcement.
         let is_older = |guard: u64| guard != 0 && guard & SLOW == 0 && guard <= epoch;
         while is_older(word.load(Acquire)) {
-            std::thread::yield_now();
+            yield_now();
         }
     }
 }
 
-/// After true, a reader's record is visible here, or the reader sees this thread's earlier stores.
-fn barrier() -> bool {
-    fence(SeqCst);
-    !*HAS_MEMBARRIER || membarrier(MembarrierCommand::PrivateExpedited).is_ok()
-}
-
 /// Keeps only what a [`RuntimePtr`] holds alive, and may last for ever.
-pub struct RuntimeGuard(#[allow(dead_code)] Hold);
+pub struct RuntimeGuard(#[allow(dead_code)] Announcement);
 
 impl RuntimeGuard {
     #[inline]
     pub fn new() -> Self {
-        Self(Hold::nested(|reader| &reader.staying))
+        Self(Announcement::nested(|reader| &reader.runtime_epoch))
     }
 }
 
-/// Whether this thread holds a guard or a stay, as it may under a signal handler.
+/// Whether this thread holds a guard of any kind, as it may under a signal handler.
 pub fn is_held_here() -> bool {
-    READER.get().is_some_and(|own| own.pinned.load(Relaxed) | own.staying.load(Relaxed) != 0)
+    READER
+        .with(Cell::get)
+        .is_some_and(|own| own.guard_epoch.load(Relaxed) | own.runtime_epoch.load(Relaxed) != 0)
 }
 
-/// A value that pinned threads read with no lock. All zeros is the empty state.
+/// A value that threads under a [`Guard`] read with no lock. All zeros is the empty state.
 #[repr(transparent)]
 pub struct RcuPtr<T: Send + Sync + 'static>(AtomicPtr<T>);
 
@@ -234,7 +222,7 @@ impl<T: Send + Sync + 'static> RcuPtr<T> {
         Self(AtomicPtr::new(ptr::null_mut()))
     }
 
-    /// Empty cells whose pages cost nothing until they are used.
+    /// Empty pointers whose pages cost nothing until they are used.
     pub fn table(count: usize) -> Box<[Self]> {
         let zeros = Box::into_raw(vec![0usize; count].into_boxed_slice());
         // SAFETY: `Self` has the layout of `usize`, and zero is the null pointer.
@@ -253,23 +241,23 @@ impl<T: Send + Sync + 'static> RcuPtr<T> {
         self.swap(value, false);
     }
 
-    fn swap(&self, value: Option<Arc<T>>, outlives_stays: bool) -> Option<Arc<T>> {
+    fn swap(&self, value: Option<Arc<T>>, awaits_runtime_guards: bool) -> Option<Arc<T>> {
         let new = value.map_or(ptr::null(), Arc::into_raw);
         // Release pairs with `get`; Acquire with the swap that published the old value.
         let old = self.0.swap(new.cast_mut(), AcqRel);
         // SAFETY: every non-null pointer here came from `Arc::into_raw`, and this one has left.
         let old = (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })?;
         let _value = Box::new(Arc::clone(&old));
-        // Pairs with the Acquire load in `Hold::new`.
+        // Pairs with the Acquire load in `Announcement::new`.
         let epoch = EPOCH.fetch_add(2, Release) | SLOW;
-        lock(&REGISTRY).garbage.push(Garbage { epoch, outlives_stays, _value });
+        lock(&REGISTRY).garbage.push(Garbage { epoch, awaits_runtime_guards, _value });
         Some(old)
     }
 }
 
 impl<T: Send + Sync + 'static> Drop for RcuPtr<T> {
     fn drop(&mut self) {
-        let value = *self.0.get_mut();
+        let value = self.0.load(Relaxed);
         if !value.is_null() {
             // SAFETY: it came from `Arc::into_raw`, and every reference to it borrowed `self`.
             drop(unsafe { Arc::from_raw(value) });
@@ -297,8 +285,8 @@ impl<T: Send + Sync + 'static> RuntimePtr<T> {
     }
 
     #[inline(always)]
-    pub fn visit<'a>(&'a self, _stay: &'a RuntimeGuard) -> Option<&'a T> {
-        // SAFETY: a replaced root is freed only after the stays from before have ended.
+    pub fn visit<'a>(&'a self, _guard: &'a RuntimeGuard) -> Option<&'a T> {
+        // SAFETY: a replaced value is freed only after the runtime guards from before have ended.
         // Acquire pairs with the swap that published it.
         unsafe { self.0.0.load(Acquire).as_ref() }
     }
@@ -319,17 +307,19 @@ pub fn collect() -> bool {
     if registry.garbage.is_empty() {
         return true;
     }
-    if !barrier() {
+    if !heavy_fence() {
         return false;
     }
     let oldest = |word: fn(&Reader) -> &AtomicU64| {
-        // Pairs with the Release store that ends a hold.
+        // Pairs with the Release store that ends an announcement.
         let epochs = registry.readers.iter().map(|reader| word(reader).load(Acquire));
         epochs.filter(|epoch| *epoch != 0).min().unwrap_or(u64::MAX)
     };
-    let (guard, stay) = (oldest(|reader| &reader.pinned), oldest(|reader| &reader.staying));
-    let is_free =
-        |item: &mut Garbage| item.epoch < guard && (!item.outlives_stays || item.epoch < stay);
+    let (guard, runtime_guard) =
+        (oldest(|reader| &reader.guard_epoch), oldest(|reader| &reader.runtime_epoch));
+    let is_free = |item: &mut Garbage| {
+        item.epoch < guard && (!item.awaits_runtime_guards || item.epoch < runtime_guard)
+    };
     let free: Vec<_> = registry.garbage.extract_if(.., is_free).collect();
     let finished = registry.garbage.is_empty();
     // Destructors may publish and retire.
@@ -338,12 +328,12 @@ pub fn collect() -> bool {
     finished
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_value_lives_until_the_pins_from_before_its_replacement_end() {
+    fn a_value_lives_until_the_guards_from_before_its_replacement_end() {
         let value = Arc::new(7);
         let cell = RcuPtr::empty();
         cell.set(Some(Arc::clone(&value)));

@@ -5,36 +5,36 @@ use std::time::Duration;
 
 use super::atomic::{AtomicU32, fence};
 
-/// Set while someone may sleep. The other bits count the rings that found it set.
+/// Set while someone may sleep. The other bits count the wakes that found it set.
 const SLEEPER: u32 = 1;
 
-/// A sleeper arms the event, checks its condition once more, and sleeps. Whoever makes the condition
-/// true rings afterwards, which costs a system call only if the event is armed. Nobody holds
-/// anything, so either side may die at any point.
+/// A sleeper calls `prepare_wait`, checks its condition once more, and calls `sleep`. Whoever makes
+/// the condition true calls `wake` afterwards, which costs a system call only if someone has prepared
+/// to wait. Nobody holds a lock, so either side may die at any point.
 #[derive(Default)]
 #[repr(transparent)]
 pub struct EventCount(AtomicU32);
 
-/// What the event held when it was armed.
+/// The count that `prepare_wait` saw.
 #[derive(Clone, Copy)]
 pub struct WaitKey(u32);
 
 impl EventCount {
     pub fn prepare_wait(&self) -> WaitKey {
-        let armed = WaitKey(self.0.fetch_or(SLEEPER, Relaxed) | SLEEPER);
-        // Pairs with the ringer's fence: it sees the bit, or the caller sees its change.
+        let key = WaitKey(self.0.fetch_or(SLEEPER, Relaxed) | SLEEPER);
+        // Pairs with the fence in `wake`: the waker sees the bit, or the caller sees its change.
         fence(SeqCst);
-        armed
+        key
     }
 
-    /// Returns at once if the event has rung since it was armed, and after `limit` at the latest.
-    pub fn sleep(&self, armed: WaitKey, limit: Duration) {
-        crate::os::futex::wait(self.word(), armed.0, limit);
+    /// Returns at once if there has been a wake since `prepare_wait`, and after `limit` at the latest.
+    pub fn sleep(&self, key: WaitKey, limit: Duration) {
+        crate::os::futex::wait(self.word(), key.0, limit);
     }
 
     #[inline]
     pub fn wake(&self) {
-        // Pairs with the fence in `arm`.
+        // Pairs with the fence in `prepare_wait`.
         fence(SeqCst);
         self.wake_after_fence();
     }
@@ -50,7 +50,7 @@ impl EventCount {
 
     #[cold]
     fn wake_sleepers(&self, word: u32) {
-        // If this fails, another ringer has changed the word and wakes them.
+        // If this fails, another waker has changed the word and wakes them.
         if self.0.compare_exchange(word, word.wrapping_add(1), Relaxed, Relaxed).is_ok() {
             crate::os::futex::wake_all(self.word());
         }
@@ -65,8 +65,8 @@ impl EventCount {
 #[cfg(all(loom, test))]
 impl EventCount {
     /// Models never sleep: they ask afterwards whether a sleeper would have been woken.
-    pub fn was_woken(&self, armed: WaitKey) -> bool {
-        self.0.load(Relaxed) != armed.0
+    pub fn was_woken(&self, key: WaitKey) -> bool {
+        self.0.load(Relaxed) != key.0
     }
 
     fn word(&self) -> &std::sync::atomic::AtomicU32 {

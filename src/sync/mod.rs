@@ -1,8 +1,11 @@
-//! The synchronisation that the transports and the core are built from.
+//! The synchronisation that the transports and the runtime are built from.
 
 pub mod biased;
 pub mod epoch;
 pub mod event_count;
+mod primitives;
+#[cfg(all(loom, test))]
+mod tests;
 mod thread_word;
 
 use std::ops::Deref;

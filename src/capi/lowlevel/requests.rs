@@ -95,7 +95,7 @@ pub extern "C" fn pgaspi_operation_submit(
 ///
 /// Returns as the plain call, or GASPI_ERROR for another operation.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_operation_list_submit(
+pub unsafe extern "C" fn pgaspi_operation_list_submit(
     operation: Code<gaspi_operation_type_t>,
     tag: gaspi_tag_t,
     num: gaspi_number_t,
@@ -111,7 +111,10 @@ pub extern "C" fn pgaspi_operation_list_submit(
     queue: Small<gaspi_queue_id_t>,
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), size)
+    };
     let (rank, queue, id) = (rank.get(), queue.get(), notification_id.wide());
     let notification =
         Notification { segment: segment_id_notification.get(), id, value: notification_value };
@@ -149,7 +152,7 @@ pub extern "C" fn pgaspi_operation_get_num_requests(
 /// Returns GASPI_SUCCESS once it has max or the queue is empty; GASPI_TIMEOUT; GASPI_ERR_NOINIT;
 /// GASPI_ERR_NULLPTR; GASPI_ERR_INV_QUEUE.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_request_wait(
+pub unsafe extern "C" fn pgaspi_request_wait(
     queue: Small<gaspi_queue_id_t>,
     max: gaspi_number_t,
     completed: Out<gaspi_number_t>,
@@ -177,7 +180,7 @@ pub extern "C" fn pgaspi_request_wait(
                     } else {
                         gaspi_return_t::GASPI_ERROR
                     };
-                    // SAFETY: both arrays have `max` elements, and the core hands out no more.
+                    // SAFETY: both arrays have `max` elements, and the runtime hands out no more.
                     unsafe {
                         tags.set(count as usize, completion.tag);
                         statuses.set(count as usize, gaspi_status_t { error });

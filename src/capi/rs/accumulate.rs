@@ -68,8 +68,10 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate_list(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list =
-        List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size: count };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), count)
+    };
     let (rank, queue) = (rank.get(), queue.get());
     call!(gaspi_rs_accumulate_list).observed(
         |size| Event::transfer(Kind::WriteList, rank, size.copied().unwrap_or(0), queue),
@@ -102,7 +104,7 @@ unsafe fn describe(
     Ok(Combine { operation, datatype, scale })
 }
 
-/// A size that overflows stays too large, so the core refuses it.
+/// A size that overflows stays too large, so the runtime refuses it.
 #[inline]
 fn in_bytes(elements: Transfer, how: Combine) -> Transfer {
     Transfer { size: elements.size.saturating_mul(how.datatype.size() as u64), ..elements }

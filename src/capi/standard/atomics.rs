@@ -89,7 +89,7 @@ fn check_output(
     val_old: Out<gaspi_atomic_value_t>,
 ) -> Result<()> {
     use ErrorKind::{NullPointer, Rank, RemoteOffset, Segment, TransferSize};
-    // Swapping 0 for 0 runs the core's checks and changes nothing.
+    // Swapping 0 for 0 runs the runtime's checks and changes nothing.
     if val_old.is_null()
         && let Err(error) = runtime.atomics.compare_swap(segment, offset, rank, 0, 0, Timeout::TEST)
         && matches!(error.kind(), Segment | NullPointer | Rank | RemoteOffset | TransferSize)

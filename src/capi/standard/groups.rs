@@ -80,7 +80,7 @@ pub extern "C" fn pgaspi_group_size(
 ///
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT, GASPI_ERR_INV_GROUP or GASPI_ERR_NULLPTR.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_group_ranks(
+pub unsafe extern "C" fn pgaspi_group_ranks(
     group: Small<gaspi_group_t>,
     group_ranks: Array<gaspi_rank_t>,
 ) -> gaspi_return_t {

@@ -8,7 +8,7 @@ use crate::runtime::{Direction, Notification, Transfer};
 ///
 /// Returns as gaspi_write, or GASPI_ERR_INV_NUM above rw_list_elem_max.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_write_list(
+pub unsafe extern "C" fn pgaspi_write_list(
     num: gaspi_number_t,
     segment_id_local: Array<gaspi_segment_id_t>,
     offset_local: Array<gaspi_offset_t>,
@@ -19,9 +19,12 @@ pub extern "C" fn pgaspi_write_list(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), size)
+    };
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && list.post_quickly(Direction::Write, rank, None, queue) {
+    if !observe::is_on() && list.try_post_fast(Direction::Write, rank, None, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -38,7 +41,7 @@ pub extern "C" fn pgaspi_write_list(
 ///
 /// Returns as gaspi_write_list.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_read_list(
+pub unsafe extern "C" fn pgaspi_read_list(
     num: gaspi_number_t,
     segment_id_local: Array<gaspi_segment_id_t>,
     offset_local: Array<gaspi_offset_t>,
@@ -49,9 +52,12 @@ pub extern "C" fn pgaspi_read_list(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), size)
+    };
     let (rank, queue) = (rank.get(), queue.get());
-    if !observe::is_on() && list.post_quickly(Direction::Read, rank, None, queue) {
+    if !observe::is_on() && list.try_post_fast(Direction::Read, rank, None, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -70,7 +76,7 @@ pub extern "C" fn pgaspi_read_list(
 /// Returns as gaspi_write_list, or: GASPI_ERR_INV_NOTIF_VAL for the value 0;
 /// GASPI_ERR_INV_NOTIF_ID.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_write_list_notify(
+pub unsafe extern "C" fn pgaspi_write_list_notify(
     num: gaspi_number_t,
     segment_id_local: Array<gaspi_segment_id_t>,
     offset_local: Array<gaspi_offset_t>,
@@ -84,11 +90,14 @@ pub extern "C" fn pgaspi_write_list_notify(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), size)
+    };
     let (rank, queue) = (rank.get(), queue.get());
     let (segment, id) = (segment_id_notification.get(), notification_id.wide());
     let notification = Some(Notification { segment, id, value: notification_value });
-    if !observe::is_on() && list.post_quickly(Direction::Write, rank, notification, queue) {
+    if !observe::is_on() && list.try_post_fast(Direction::Write, rank, notification, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -115,7 +124,7 @@ pub extern "C" fn pgaspi_write_list_notify(
 ///
 /// Returns as gaspi_write_list, or GASPI_ERR_INV_NOTIF_ID.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_read_list_notify(
+pub unsafe extern "C" fn pgaspi_read_list_notify(
     num: gaspi_number_t,
     segment_id_local: Array<gaspi_segment_id_t>,
     offset_local: Array<gaspi_offset_t>,
@@ -128,11 +137,14 @@ pub extern "C" fn pgaspi_read_list_notify(
     queue: Small<gaspi_queue_id_t>,
     _timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
-    let list = List { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size };
+    // SAFETY: the caller gives each array `num` elements.
+    let list = unsafe {
+        List::new(num, (segment_id_local, offset_local), (segment_id_remote, offset_remote), size)
+    };
     let (rank, queue) = (rank.get(), queue.get());
     let (segment, id) = (segment_id_notification.get(), notification_id.wide());
     let notification = Some(Notification { segment, id, value: 1 });
-    if !observe::is_on() && list.post_quickly(Direction::Read, rank, notification, queue) {
+    if !observe::is_on() && list.try_post_fast(Direction::Read, rank, notification, queue) {
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
@@ -155,15 +167,28 @@ pub extern "C" fn pgaspi_read_list_notify(
 /// The parameters that make up a list, as one C caller passed them.
 #[derive(Clone, Copy)]
 pub struct List {
-    pub num: gaspi_number_t,
-    pub segment_id_local: Array<gaspi_segment_id_t>,
-    pub offset_local: Array<gaspi_offset_t>,
-    pub segment_id_remote: Array<gaspi_segment_id_t>,
-    pub offset_remote: Array<gaspi_offset_t>,
-    pub size: Array<gaspi_size_t>,
+    num: gaspi_number_t,
+    segment_id_local: Array<gaspi_segment_id_t>,
+    offset_local: Array<gaspi_offset_t>,
+    segment_id_remote: Array<gaspi_segment_id_t>,
+    offset_remote: Array<gaspi_offset_t>,
+    size: Array<gaspi_size_t>,
 }
 
 impl List {
+    /// # Safety
+    /// While the list is in use, each array is null or has `num` elements. Arrays are not read if
+    /// `num` exceeds `rw_list_elem_max`.
+    #[inline(always)]
+    pub unsafe fn new(
+        num: gaspi_number_t,
+        (segment_id_local, offset_local): (Array<gaspi_segment_id_t>, Array<gaspi_offset_t>),
+        (segment_id_remote, offset_remote): (Array<gaspi_segment_id_t>, Array<gaspi_offset_t>),
+        size: Array<gaspi_size_t>,
+    ) -> Self {
+        Self { num, segment_id_local, offset_local, segment_id_remote, offset_remote, size }
+    }
+
     /// The elements. A list that is too long is refused before any array is read.
     #[inline]
     pub fn transfers(
@@ -181,7 +206,7 @@ impl List {
     }
 
     #[inline(always)]
-    fn post_quickly(
+    fn try_post_fast(
         self,
         direction: Direction,
         rank: gaspi_rank_t,
@@ -190,7 +215,7 @@ impl List {
     ) -> bool {
         let ids = [self.segment_id_local, self.segment_id_remote];
         let words = [self.offset_local, self.offset_remote, self.size];
-        // SAFETY: no array is null, and the core checks the length before it reads any.
+        // SAFETY: no array is null, and the runtime checks the length before it reads any.
         !ids.iter().any(Array::is_null)
             && !words.iter().any(Array::is_null)
             && fast_path::list(direction, rank, unsafe { self.elements() }, notification, queue)
@@ -200,7 +225,7 @@ impl List {
     /// No array is null unless `num` is 0.
     #[inline(always)]
     unsafe fn elements(self) -> impl ExactSizeIterator<Item = Transfer> + Clone + use<> {
-        // SAFETY: the C caller gave each array `num` elements.
+        // SAFETY: the caller of `new` gave each array `num` elements.
         (0..self.num as usize).map(move |index| unsafe {
             Transfer {
                 local_segment: self.segment_id_local.get(index),
@@ -227,8 +252,8 @@ impl List {
     }
 
     fn event(self, kind: Kind, rank: gaspi_rank_t, queue: gaspi_queue_id_t, posted: bool) -> Event {
-        let checked = if posted { self.num as usize } else { 0 };
-        // SAFETY: a list that was posted has passed `check`.
+        let checked = if posted && !self.size.is_null() { self.num as usize } else { 0 };
+        // SAFETY: the array is not null, and the caller of `new` gave it `num` elements.
         let sizes = (0..checked).map(|index| unsafe { self.size.get(index) });
         Event::transfer(kind, rank, sizes.fold(0, u64::wrapping_add), queue)
     }

@@ -1,4 +1,4 @@
-//! Notifications: 32-bit cells beside each segment, where 0 means unset.
+//! Notifications: 32-bit values beside each segment, where 0 means unset.
 
 use crate::capi::prelude::*;
 use crate::runtime::Notification;

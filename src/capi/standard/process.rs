@@ -45,7 +45,14 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
 /// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_proc_term(timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
-    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)).map(|()| observe::end()))
+    call!(gaspi_proc_term).run(|| {
+        let outcome = runtime::term(timeout(timeout_ms));
+        // A term that fails to deliver something has still left the job.
+        if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotInitialized) {
+            observe::end();
+        }
+        outcome
+    })
 }
 
 /// Stores the caller's rank. Safe in a signal handler.

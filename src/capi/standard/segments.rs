@@ -121,7 +121,7 @@ pub extern "C" fn pgaspi_segment_num(segment_num: Out<gaspi_number_t>) -> gaspi_
 ///
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_NULLPTR.
 #[unsafe(no_mangle)]
-pub extern "C" fn pgaspi_segment_list(
+pub unsafe extern "C" fn pgaspi_segment_list(
     num: gaspi_number_t,
     segment_id_list: Array<gaspi_segment_id_t>,
 ) -> gaspi_return_t {

@@ -28,6 +28,8 @@ use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
 const EAGER_BYTES_MAX: u64 = 4096;
+/// Up to this size, header and payload are put together first, and reach the transport in one copy.
+const SHORT_MESSAGE_MAX: usize = 48;
 
 /// Where a receive puts its message. It does not keep the segment alive during the wait.
 #[derive(Clone, Copy)]
@@ -95,13 +97,10 @@ impl Tagged {
             };
             return self.rendezvous.send((rank, key), 0, timeout, announce, || false);
         }
-        let (transport, credits) = (&self.context.transport, &self.credits[usize::from(rank)]);
+        let credits = &self.credits[usize::from(rank)];
         if credits.is_available() && !self.rendezvous.has_timed_out(rank, key) {
-            check_receiver(rank, transport.peer_state(rank))?;
-            let send = |bytes: &[u8]| {
-                transport.send(rank, &[&eager_header(tag), bytes], WaitChannel::Tagged)
-            };
-            buffer.with_copy(offset, size as usize, send).ok_or(ErrorKind::LocalOffset)??;
+            check_receiver(rank, self.context.transport.peer_state(rank))?;
+            self.send_eager(rank, tag, buffer, offset, size as usize)?;
             // This comes last, so that its locked instruction does not delay the message.
             credits.spend();
             return Ok(());
@@ -116,6 +115,39 @@ impl Tagged {
             sent.map(|()| credits.spend())
         };
         self.rendezvous.send((rank, key), size, timeout, transmit, || !credits.is_overdrawn())
+    }
+
+    #[inline]
+    fn send_eager(
+        &self,
+        rank: Rank,
+        tag: u64,
+        buffer: &LocalSegment,
+        offset: u64,
+        size: usize,
+    ) -> Result<()> {
+        let (header, mut short) = (eager_header(tag), [0; SHORT_MESSAGE_MAX]);
+        let send = |parts: &[&[u8]]| self.context.transport.send(rank, parts, WaitChannel::Tagged);
+        let sent = match short.get_mut(..header.len() + size) {
+            Some(message) => {
+                let (start, payload) = message.split_at_mut(header.len());
+                start.copy_from_slice(&header);
+                buffer.load(offset, payload).then(|| send(&[message]))
+            }
+            None => Self::with_long_payload(buffer, offset, size, &|bytes| send(&[&header, bytes])),
+        };
+        sent.ok_or(ErrorKind::LocalOffset)?
+    }
+
+    /// Out of line, since the copy takes a page of stack.
+    #[inline(never)]
+    fn with_long_payload(
+        buffer: &LocalSegment,
+        offset: u64,
+        size: usize,
+        send: &dyn Fn(&[u8]) -> Result<()>,
+    ) -> Option<Result<()>> {
+        buffer.with_copy(offset, size, send)
     }
 
     pub fn on_credit(&self, rank: Rank) {

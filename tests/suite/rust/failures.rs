@@ -35,6 +35,8 @@ pub fn deaths(job: &Job) -> Result<()> {
     drop(guard);
     refused(written.lock_shared(0, BLOCK), ErrorKind::General, "rank 2 died");
     refused(written.lock_exclusive(0, BLOCK), ErrorKind::General, "rank 2 died");
+    let error = job.ping(2, BLOCK).unwrap_err();
+    assert_eq!((error.dead_rank(), error.departed_rank()), (Some(2), None));
     refused(read.lock_exclusive(0, BLOCK), ErrorKind::General, "rank 3 died");
     read.lock_shared(0, BLOCK)?.unlock()?;
     crate::harness::eventually("all deaths", || {

@@ -1,7 +1,8 @@
-/* The messages of failed calls. */
+/* What the library tells the user: errors, hints and printed text. */
 #include "support/suite.h"
 
 #include <GASPI_Rs.h>
+#include <fcntl.h>
 
 static bool last_error_has(const char *part) {
     const char *text;
@@ -48,4 +49,33 @@ CASE(a_call_before_init_says_so_and_an_exit_handler_can_read_it, 1, OWN_JOB) {
     start();
     atexit(fail_at_exit);
     exit(0);
+}
+
+CASE(a_misspelt_setting_gets_one_line, 1, OWN_JOB) {
+    setenv("GASPI_RS_LINK_TIMOUT", "5", 1);
+    capture_stderr();
+    start();
+    const char *printed = captured_stderr();
+    EQUAL(strstr(printed, "did you mean GASPI_RS_LINK_TIMEOUT?") != NULL, me == 0);
+    CHECK(!strstr(printed, "GASPI_RS_TICKET"));
+}
+
+CASE(text_for_a_stopped_rank_takes_bounded_memory, 2, OWN_JOB) {
+    start();
+    int saved_stderr = dup(STDERR_FILENO);
+    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+    OK(gaspi_proc_ping(next, BLOCK));
+    meet();
+    long grown_kib = 0;
+    if (me == 0) {
+        long before = footprint().memory_kib;
+        kill(pid_of(last), SIGSTOP);
+        for (int line = 0; line < 12000; line++) gaspi_printf_to(last, "%1000d\n", line);
+        grown_kib = footprint().memory_kib - before;
+        kill(pid_of(last), SIGCONT);
+        OK(gaspi_proc_ping(last, BLOCK));
+    }
+    meet();
+    dup2(saved_stderr, STDERR_FILENO);
+    AT_MOST(grown_kib, 6 * 1024);
 }

@@ -38,8 +38,8 @@ function solve(rank, ranks)
     heat_up!(old, rank * COLUMNS_PER_RANK)
     has_left, has_right = rank > 0, rank < ranks - 1
     for _ in 1:STEPS
-        @views has_left && GASPI.write!(old[:, last+1], rank - 1, old[:, first]; notify = 0)
-        @views has_right && GASPI.write!(old[:, first-1], rank + 1, old[:, last]; notify = 1)
+        @views has_left && GASPI.write!(GASPI.at(old, rank - 1)[:, end], old[:, first]; notify = 0)
+        @views has_right && GASPI.write!(GASPI.at(old, rank + 1)[:, 1], old[:, last]; notify = 1)
         update!(next, old, first+1:last-1)
         for _ in 1:has_left+has_right
             GASPI.take_notification!(old, 0:1)

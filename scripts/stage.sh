@@ -74,7 +74,7 @@ stage_shared_files() {
     copy "$share" packaging/env.sh
     copy "$share/suppressions" packaging/suppressions/*
     copy "$share/julia/packages" julia/GPI[2]
-    copy "$share/julia" julia/preference[s]
+    copy "$share/julia" julia/redirec[t]
 }
 
 # The tools write their own pages. man finds them beside any bin folder on the PATH.

@@ -6,6 +6,7 @@
 mod agent;
 pub mod cleanup;
 pub mod info;
+mod julia;
 pub mod launcher;
 pub mod logger;
 pub(crate) mod messages;

@@ -62,6 +62,11 @@ pub fn own_path() -> Result<std::path::PathBuf> {
     std::env::current_exe().map_err(failed("finding this program's own file"))
 }
 
+/// The install that holds this program in its `bin`.
+pub fn own_prefix() -> Option<std::path::PathBuf> {
+    Some(own_path().ok()?.parent()?.parent()?.into())
+}
+
 /// Quotes a word so that Bourne and C shells both read it unchanged.
 fn quote(word: &OsStr) -> OsString {
     let mut quoted = vec![b'\''];

@@ -93,13 +93,15 @@ fn repl_works_after_env_sh() {
         println("active project: ", Base.active_project())
         try GPI2.GASPI.job(() -> error("a slip")) catch end
         println("init: ", gaspi_proc_init(GASPI_BLOCK), " of ", GPI2.GASPI.nranks())
+        GPI2.GASPI.finalize(); GPI2.GASPI.init(queue_num = 2); GPI2.GASPI.init();
+        println("queues: ", GPI2.GASPI.output(gaspi_queue_num, gaspi_number_t))
         gaspi_run(["-n", "2", "/bin/echo", "launched"]);
     "#;
     let output = after_env_sh(&julia).args(["-i", "-O0"]).stdin(typed).succeeds();
     let library = Prefix::gpi2_1_5().lib().canonicalize().unwrap().join("libgaspi_rs-1.5.so.0");
     output.assert_stdout(&format!("own location: {}\n", library.display()));
     output.assert_stdout("julia-depot/environments/").assert_stdout("init: GASPI_SUCCESS of 1");
-    output.assert_stdout("launched\nlaunched\n");
+    output.assert_stdout("queues: 2").assert_stdout("launched\nlaunched\n");
 }
 
 #[test]
@@ -126,6 +128,37 @@ fn own_package_is_redirected_and_left_untouched() {
     }
 }
 
+/// The stand-in is in the default environment, and a script hides `LD_LIBRARY_PATH` from Julia.
+#[test]
+fn default_environment_stays_active_and_no_search_path_is_needed() {
+    let (Some(julia), scratch) = (julia(), Scratch::new()) else { return };
+    let version = Run::new(&julia).arg("--version").succeeds().stdout;
+    let version = version.trim_start_matches("julia version ").rsplit_once('.').unwrap().0;
+    let default = format!("depot/environments/v{version}");
+    let (uuid, package) = ("25b41d81-8c24-4365-b92c-8a77f3140560", program("own/GPI2"));
+    let write = |name: &str, text: &str| scratch.write(format!("{default}/{name}"), text);
+    write("Project.toml", &format!("[deps]\nGPI2 = {uuid:?}\n"));
+    write("Manifest.toml", &format!("[[GPI2]]\nuuid = {uuid:?}\npath = {package:?}\n"));
+    let check = |run: Run| {
+        let run = with_depot(run, &scratch.join("depot")).env("XDG_CACHE_HOME", scratch.path());
+        let run = run.args(["LD_LIBRARY_PATH="]).arg(&julia).arg("--compiled-modules=no");
+        let script = "using GPI2; GPI2.describe(); println(Base.active_project())";
+        let output = run.args(["-e", script]).succeeds();
+        output.assert_stdout("version 1.51").assert_stdout(&format!("{default}/Project.toml"));
+    };
+    let env_sh = Prefix::current().join("share/gaspi-rs/env.sh");
+    check(Run::new("bash").args(["-c", r#". "$0" && exec env "$@""#]).arg(env_sh));
+
+    // Under gaspi_run, neither the user's choice of a library counts nor one left in our project.
+    let chosen = "[GPI2]\nlibGPI2 = \"/once/chosen/libGPI2.so\"\n";
+    write("LocalPreferences.toml", chosen);
+    let prefix = Prefix::current().0.canonicalize().unwrap();
+    let ours = format!("gaspi-rs/julia-preferences{}", prefix.display());
+    scratch.write(format!("{ours}/LocalPreferences.toml"), chosen);
+    scratch.write(format!("{ours}/Project.toml"), "");
+    check(Run::job(1, "env"));
+}
+
 #[test]
 fn library_is_found_in_order_and_the_wrong_abi_refused() {
     let (Some(julia), scratch) = (julia(), Scratch::new()) else { return };
@@ -145,7 +178,7 @@ fn library_is_found_in_order_and_the_wrong_abi_refused() {
 }
 
 #[test]
-fn pkg_adds_the_package_from_a_git_url() {
+fn pkg_adds_the_package_from_a_git_url_and_tests_it() {
     let (Some(julia), Some(git)) = (julia(), tools::program("git")) else { return };
     let scratch = Scratch::new();
     let repository = scratch.join("repository");
@@ -165,10 +198,13 @@ fn pkg_adds_the_package_from_a_git_url() {
         Pkg.add(url = ARGS[1], subdir = "julia/GPI2")
         using GPI2
         println(pkgdir(GPI2), " runs on ", GPI2.GASPI.job(GPI2.GASPI.nranks))
+        Pkg.test("GPI2"; julia_args = ["-O0", "--check-bounds=auto"])
     "#;
     let path = format!("{}:/usr/bin:/bin", Prefix::current().join("bin").display());
     let run = with_depot(Run::new(julia), &scratch.join("depot")).env("PATH", path);
     let run = run.env("JULIA_PKG_OFFLINE", "true").env("JULIA_PKG_SERVER", "");
     let output = run.args(["-e", script]).arg(format!("file://{}", repository.display()));
-    output.succeeds().assert_stdout("depot/packages/GPI2/").assert_stdout("runs on 1");
+    let output = output.succeeds();
+    output.assert_stdout("depot/packages/GPI2/").assert_stdout("runs on 1");
+    output.assert_stdout("a job of two ranks");
 }

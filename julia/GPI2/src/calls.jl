@@ -16,6 +16,8 @@ end
     return pointer
 end
 
+has_function(name::Symbol) = ADDRESSES[findfirst(==(name), SYMBOLS)] != C_NULL
+
 @noinline missing_symbol(index) = error("$(library_path()) has no function $(SYMBOLS[index])")
 
 # A plain ccall holds up every other thread's garbage collection until it returns. These calls
@@ -46,6 +48,9 @@ function split_prototype(prototype)
     return call.args[1], result, [p.args[1] for p in parameters], [p.args[2] for p in parameters]
 end
 
+"The calls that free segments. A `GASPI.Segment` must not go on using that memory."
+const FREEING_CALLS = (:gaspi_proc_term, :gaspi_segment_delete)
+
 "Defines `gaspi_X` and `pgaspi_X` for each prototype of a block. Their arguments are untyped."
 macro bind(block)
     definitions = Expr(:toplevel)
@@ -57,7 +62,9 @@ macro bind(block)
             help = "    $symbol($parameters)::$result\n\nCalls the C function. The headers document `$name`."
             push!(definitions.args, :(@doc $help @inline function $symbol($(names...))
                 entry = address($(add_symbol(symbol)))
-                return $(gc_safe_call(result, names, types))
+                returned = $(gc_safe_call(result, names, types))
+                $(name in FREEING_CALLS ? :(GASPI.close_deleted_segments()) : nothing)
+                return returned
             end))
         end
     end

@@ -31,6 +31,8 @@ end
         timeout_ms::gaspi_timeout_t)
     gaspi_rs_fence(group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
 
+    gaspi_rs_last_error(text::Ptr{Ptr{Cchar}})
+
     gaspi_rs_send(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,
         size::gaspi_size_t, rank::gaspi_rank_t, tag::Culong, timeout_ms::gaspi_timeout_t)
     gaspi_rs_receive(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,

@@ -21,7 +21,7 @@ use super::program::Program;
 use crate::bootstrap::hosts;
 use crate::bootstrap::protocol::Ticket;
 use crate::tools::messages::{Binding, Plan};
-use crate::tools::{failed, processes, signals, variable};
+use crate::tools::{failed, julia, processes, remote_shell, signals, variable};
 use crate::{Result, os};
 
 /// The address is only a hint, so a slow name server does not hold the job up.
@@ -44,6 +44,10 @@ impl Setup {
         if let Some(directory) = &plan.directory {
             let doing = format!("cannot enter the working directory {}", directory.display());
             std::env::set_current_dir(directory).map_err(failed(doing))?;
+        }
+        if let Some(prefix) = remote_shell::own_prefix() {
+            // Most programs are not Julia's, so a cache that cannot be written is no error.
+            let _ = julia::write_preferences(&prefix, &plan.environment);
         }
         let planned = plan.environment.iter().rfind(|variable| variable.name == "PATH");
         let search_path = planned.map(|path| path.value.clone()).or_else(|| variable("PATH"));

@@ -26,6 +26,7 @@ function transfers(rank, next, previous)
     @assert @views thrown(() -> GASPI.write!(segment[1, :], next, segment[1:3, 1])) isa ArgumentError
     @assert @views thrown(() -> GASPI.write!(segment[:, 2], next, segment[1:3, 1])) isa DimensionMismatch
     @assert thrown(() -> GASPI.notify(segment, 3, 0)).code == GASPI_ERR_INV_RANK
+    @assert occursin("rank 3 is not below 3", sprint(showerror, thrown(() -> GASPI.notify(segment, 3, 0))))
     timeout = thrown(() -> GASPI.take_notification!(segment, 5; timeout = 0.01))
     @assert sprint(showerror, timeout) == "gaspi_notify_waitsome: timeout (GASPI_TIMEOUT)"
 
@@ -56,13 +57,73 @@ function reductions_in_julia(rank)
     GASPI.barrier()
 end
 
-rank, segment = GASPI.job(queue_size_max = 8) do
+function uneven_shapes(rank, next, previous)
+    grid, source = GASPI.Segment{Int}(2 + rank, 3), GASPI.Segment(fill(rank + 1, 8))
+    there = GASPI.at(grid, next)
+    @assert size(there) == (2 + next, 3) && thrown(() -> there[3+next, 1]) isa BoundsError
+    @views GASPI.write!(there[:, end], source[1:2+next])
+    @views GASPI.accumulate!(+, there[2, 2], source[1:1])
+    GASPI.fetch_add!(there[2, 2], 10)
+    GASPI.fetch_add!(grid, length(there), next, 100)
+    # A view of this rank's part names the first column rightly, and no other.
+    @views GASPI.write!(grid[1:2, 1], next, source[1:2])
+    @assert @views thrown(() -> GASPI.write!(grid[1:2, 2], next, source[1:2])) isa DimensionMismatch
+    @assert @views thrown(() -> GASPI.read!(source[1:2], next, grid[1:2, 3])) isa DimensionMismatch
+    @assert @views thrown(() -> GASPI.accumulate!(+, grid[1:1, 2], next, source[1:1])) isa DimensionMismatch
+    GASPI.fence()
+    expected = zeros(Int, 2 + rank, 3)
+    expected[1:2, 1] .= previous + 1
+    expected[:, 3] .= previous + 1
+    expected[2, 2] = previous + 11
+    expected[end] += 100
+    @assert grid == expected
+
+    # With equal columns, it names all the columns that the target has.
+    bands = GASPI.Segment{Int}(2, 2 + rank)
+    @views GASPI.write!(bands[:, 2], next, source[1:2])
+    rank == 2 && @assert @views thrown(() -> GASPI.write!(bands[:, 3], 0, source[1:2])) isa DimensionMismatch
+    GASPI.fence()
+    @assert bands[:, 2] == fill(previous + 1, 2)
+
+    column, flat = view(grid, :, 2), vec(bands)
+    close(grid)
+    @ok gaspi_segment_delete(bands.id)
+    for use in (() -> column[1], () -> column[1] = 0, () -> sum(column), () -> pointer(column), () -> flat[1])
+        @assert thrown(use) isa Union{ArgumentError,BoundsError}
+    end
+    close(source)
+end
+
+function objects_and_tasks(rank, next, previous)
+    @assert GASPI.broadcast_object(rank == 1 ? Dict(:a => [1.5]) : nothing, 1) == Dict(:a => [1.5])
+
+    # Each rank's send can only finish if its receiving task gets to run meanwhile.
+    receiver = @async (sleep(0.05); GASPI.receive_object(tag = 4))
+    GASPI.send_object((rank, "x"^100_000), next; tag = 4)
+    @assert fetch(receiver) == (object = (previous, "x"^100_000), source = previous, tag = 4)
+
+    flags = GASPI.Segment{Int}(1)
+    waiters = [@async GASPI.take_notification!(flags, id).id for id in 1:6]
+    sleep(0.05)
+    GC.gc(false)
+    foreach(id -> GASPI.notify(flags, rank, id), 1:6)
+    @assert fetch.(waiters) == 1:6
+    close(flags)
+
+    rank == 0 && sleep(0.05)
+    @assert fetch.([@async GASPI.allreduce(+, term) for term in (1, 10)]) == [3, 30]
+end
+
+rank, segment, kept_view = GASPI.job(queue_size_max = 8) do
     rank = GASPI.rank()
     @assert GASPI.nranks() == 3
     transfers(rank, mod(rank + 1, 3), mod(rank - 1, 3))
+    uneven_shapes(rank, mod(rank + 1, 3), mod(rank - 1, 3))
+    objects_and_tasks(rank, mod(rank + 1, 3), mod(rank - 1, 3))
     segment = groups_and_own_arrays(rank, mod(rank + 1, 3), mod(rank - 1, 3))
     reductions_in_julia(rank)
-    rank, segment
+    rank, segment, view(segment, 1:2)
 end
+@assert thrown(() -> kept_view[1]) isa ArgumentError
 @assert !isopen(segment) && thrown(GASPI.rank).code == GASPI_ERR_NOINIT
 print("rank $rank passed\n")

@@ -39,13 +39,13 @@ fn ranks_find_the_install_after_the_users_own_paths() {
         .env("JULIA_LOAD_PATH", "")
         .succeeds()
         .assert_stdout(&format!("LD_LIBRARY_PATH={prefix}/lib64/gaspi-rs\n"))
-        .assert_stdout(&format!("JULIA_LOAD_PATH={julia}/preferences::{julia}/packages\n"));
+        .assert_stdout(&format!(":{julia}/redirect::{julia}/packages\n"));
     job()
         .env("LD_LIBRARY_PATH", "/own")
         .env("JULIA_LOAD_PATH", "@")
         .succeeds()
         .assert_stdout(&format!("LD_LIBRARY_PATH=/own:{prefix}/lib64/gaspi-rs\n"))
-        .assert_stdout(&format!("JULIA_LOAD_PATH={julia}/preferences:@:{julia}/packages\n"));
+        .assert_stdout(&format!(":{julia}/redirect:@:{julia}/packages\n"));
 }
 
 #[test]

@@ -13,10 +13,15 @@ Nothing is exported. Ranks, queues and notification ids count from 0, as in C; i
 module GASPI
 
 using ..GPI2
+using Serialization: deserialize, serialize
 
+include("errors.jl")
+include("waiting.jl")
 include("job.jl")
 include("segments.jl")
+include("remote.jl")
 include("transfers.jl")
 include("collectives.jl")
+include("objects.jl")
 
 end

@@ -2,10 +2,10 @@
 # exception. They still fail when a member dies.
 
 "`barrier(; group = ALL, timeout = Inf)` waits for all members. After a timeout, the next call carries on."
-barrier(; group::Group = ALL, timeout = Inf) = @check gaspi_barrier(group.id, milliseconds(timeout))
+barrier(; group::Group = ALL, timeout = Inf) = collective(gaspi_barrier, group; timeout)
 
 "`fence(; group = ALL, timeout = Inf)` completes all queues at their targets, and is then a barrier."
-fence(; group::Group = ALL, timeout = Inf) = @check gaspi_rs_fence(group.id, milliseconds(timeout))
+fence(; group::Group = ALL, timeout = Inf) = collective(gaspi_rs_fence, group; timeout)
 
 operation(::typeof(+)) = GASPI_OP_SUM
 operation(::typeof(min)) = GASPI_OP_MIN
@@ -36,9 +36,8 @@ Combine the members' values, or their arrays element by element, and give all of
 """
 function allreduce(op::F, value::T; group::Group = ALL) where {F,T}
     is_built_in(op, T) || return only(allreduce!(op, [value]; group))
-    cell = Ref(value)
-    @check gaspi_allreduce(cell, cell, 1, operation(op), datatype(T), group.id, GASPI_BLOCK)
-    return cell[]
+    kind, type = operation(op), datatype(T)
+    return @lock turn(group) await_output(cell -> (cell, cell, 1, kind, type, group.id), gaspi_allreduce, value)
 end
 
 allreduce(op, array::AbstractArray; group::Group = ALL) = allreduce!(op, collect(array); group)
@@ -47,9 +46,9 @@ allreduce(op, array::AbstractArray; group::Group = ALL) = allreduce!(op, collect
 function allreduce!(op::F, array::AbstractArray{T}; group::Group = ALL) where {F,T}
     data = buffer(array)
     GC.@preserve array if is_built_in(op, T)
-        @check gaspi_rs_allreduce(data, data, length(array), operation(op), datatype(T), group.id, GASPI_BLOCK)
+        collective(gaspi_rs_allreduce, group, data, data, length(array), operation(op), datatype(T))
     else
-        reduce_in_julia(Reduction{T,F}(op, nothing), data, length(array), group)
+        @lock turn(group) reduce_in_julia(Reduction{T,F}(op, nothing), data, length(array), group)
     end
     return array
 end
@@ -78,6 +77,8 @@ function reduce_in_julia(reduction::Reduction{T,F}, data, count, group) where {T
     size = Base.elsize(Vector{T})
     room = Int(output(gaspi_allreduce_buf_size, gaspi_size_t)) ÷ max(size, 1)
     step = clamp(room, 1, Int(output(gaspi_allreduce_elem_max, gaspi_number_t)))
+    # The callback has to run on this thread, so the calls below block it. Late members are awaited here.
+    barrier(; group)
     GC.@preserve reduction for done in 0:step:count-1
         part = data + done * size
         @check gaspi_allreduce_user(part, part, min(step, count - done), size, callback,
@@ -85,13 +86,13 @@ function reduce_in_julia(reduction::Reduction{T,F}, data, count, group) where {T
     end
     # If `op` threw anywhere, the result is wrong everywhere.
     failed = allreduce(max, Int(reduction.exception !== nothing); group) != 0
-    failed && throw(something(reduction.exception, Error(:gaspi_allreduce_user, GASPI_ERROR)))
+    failed && throw(something(reduction.exception, Error(:gaspi_allreduce_user, GASPI_ERROR, "`op` threw on another rank")))
     return nothing
 end
 
 "`broadcast!(array, root; group = ALL)` fills every member's array with that of the rank `root`."
 function broadcast!(array::AbstractArray, root::Integer; group::Group = ALL)
-    GC.@preserve array @check gaspi_rs_broadcast(buffer(array), bytes(array), root, group.id, GASPI_BLOCK)
+    GC.@preserve array collective(gaspi_rs_broadcast, group, buffer(array), bytes(array), root)
     return array
 end
 
@@ -109,7 +110,7 @@ function allgather!(gathered::AbstractArray{T}, array::AbstractArray{T}; group::
     length(gathered) == length(array) * nranks(group) ||
         throw(DimensionMismatch("$(nranks(group)) blocks of $(length(array)) elements do not make $(length(gathered))"))
     GC.@preserve gathered array begin
-        @check gaspi_rs_allgather(buffer(array), buffer(gathered), bytes(array), group.id, GASPI_BLOCK)
+        collective(gaspi_rs_allgather, group, buffer(array), buffer(gathered), bytes(array))
     end
     return gathered
 end
@@ -123,7 +124,7 @@ function alltoall!(received::AbstractArray{T}, array::AbstractArray{T}; group::G
     length(received) == length(array) && length(array) % members == 0 ||
         throw(DimensionMismatch("$(length(array)) and $(length(received)) elements are not $members equal blocks each"))
     GC.@preserve received array begin
-        @check gaspi_rs_alltoall(buffer(array), buffer(received), bytes(array) ÷ members, group.id, GASPI_BLOCK)
+        collective(gaspi_rs_alltoall, group, buffer(array), buffer(received), bytes(array) ÷ members)
     end
     return received
 end

@@ -1,50 +1,51 @@
-"A call did not succeed. `code` is its `gaspi_return_t`, which may be `GASPI_TIMEOUT`."
-struct Error <: Exception
-    call::Symbol
-    code::gaspi_return_t
+"The configuration from before `init`, while this module is in a job."
+const PREVIOUS_CONFIG = Ref{Union{Nothing,gaspi_config_t}}(nothing)
+const FINALIZES_AT_EXIT = Ref(false)
+
+function join_job(timeout, config)
+    previous = output(gaspi_config_get, gaspi_config_t)
+    @check gaspi_config_set(gaspi_config_t(previous; config...))
+    @check gaspi_proc_init(milliseconds(timeout))
+    PREVIOUS_CONFIG[] = previous
 end
 
-function Base.showerror(io::IO, error::Error)
-    print(io, error.call, ": ", unsafe_string(gaspi_error_str(error.code)), " (", error.code, ")")
+"""
+    init(; timeout = Inf, config...)
+
+Join the job, unless this process is in it already. Other keywords are fields of `gaspi_config_t`,
+such as `queue_num = 2`, and hold for this job only. Julia leaves the job when it exits normally.
+"""
+function init(; timeout = Inf, config...)
+    initialized() && return nothing
+    join_job(timeout, config)
+    # After an uncaught exception the other ranks should see a failure, not an orderly departure.
+    FINALIZES_AT_EXIT[] || atexit(status -> status == 0 && finalize())
+    FINALIZES_AT_EXIT[] = true
+    return nothing
 end
 
-@inline check(call::Symbol, code) = code == GASPI_SUCCESS ? nothing : throw(Error(call, code))
+"Whether this process is in a job."
+initialized() = GPI2.is_initialized()
 
-"`@check gaspi_barrier(...)` throws a `GASPI.Error` unless the call succeeds."
-macro check(call)
-    return :(check($(QuoteNode(Symbol(call.args[1]))), $(esc(call))))
-end
-
-"The value that `getter` stores through its last argument."
-@inline function output(getter::F, ::Type{T}, arguments...) where {F,T}
-    value = Ref{T}()
-    check(nameof(getter), getter(arguments..., value))
-    return value[]
-end
-
-@inline function milliseconds(seconds::Real)
-    seconds >= 0 || throw(DomainError(seconds, "a timeout is a number of seconds from 0 up"))
-    return seconds < 1e15 ? ceil(gaspi_timeout_t, 1000.0 * seconds) : GASPI_BLOCK
+"Leave the job, if this process is in one, and close all segments. `init` may be called again."
+function finalize()
+    initialized() && @check gaspi_proc_term(GASPI_BLOCK)
+    previous, PREVIOUS_CONFIG[] = PREVIOUS_CONFIG[], nothing
+    previous === nothing || @check gaspi_config_set(previous)
+    return nothing
 end
 
 """
     job(f; timeout = Inf, config...)
 
-Join the job, call `f()`, and leave the job, also if `f` throws. Gives the value of `f()`. Other
-keywords are fields of `gaspi_config_t`, such as `queue_num = 2`, and hold for this job only.
+Join the job as `init` does, call `f()`, and leave the job, also if `f` throws. Gives the value of `f()`.
 """
 function job(f; timeout = Inf, config...)
-    previous = output(gaspi_config_get, gaspi_config_t)
-    @check gaspi_config_set(gaspi_config_t(previous; config...))
-    @check gaspi_proc_init(milliseconds(timeout))
+    join_job(timeout, config)
     try
         return f()
     finally
-        left = GPI2.is_initialized() ? gaspi_proc_term(GASPI_BLOCK) : GASPI_SUCCESS
-        # Only now may bound arrays be collected: peers could write to them until here.
-        forget_segments()
-        check(:gaspi_proc_term, left)
-        @check gaspi_config_set(previous)
+        finalize()
     end
 end
 
@@ -60,12 +61,24 @@ end
 "The group of all ranks."
 const ALL = Group(id = GASPI_GROUP_ALL)
 
+const GROUP_LOCKS = [ReentrantLock() for _ in 0:typemax(gaspi_group_t)]
+
+"""
+The lock that a task holds during a collective. Without it, the library would take another task's
+call on the same group for the repetition of the one that is waiting.
+"""
+turn(group::Group) = GROUP_LOCKS[group.id+1]
+
+"Runs `call(arguments..., group, timeout)`."
+@inline collective(call::F, group::Group, arguments::Vararg{Any,N}; timeout = Inf) where {F,N} =
+    @lock turn(group) await(call, arguments..., group.id; timeout)
+
 "`Group(ranks)` makes and commits a group. Every one of `ranks` calls it."
 function Group(ranks)
     group = Group(id = output(gaspi_group_create, gaspi_group_t))
     try
         foreach(rank -> @check(gaspi_group_add(group.id, rank)), ranks)
-        @check gaspi_group_commit(group.id, GASPI_BLOCK)
+        await(gaspi_group_commit, group.id)
     catch
         close(group)
         rethrow()

@@ -401,7 +401,7 @@ gaspi_return_t gaspi_read_list_notify(gaspi_number_t num,
                                       gaspi_queue_id_t queue,
                                       gaspi_timeout_t timeout_ms);
 
-/* Notifications: 32-bit cells beside each segment, where 0 means unset. */
+/* Notifications: 32-bit values beside each segment, where 0 means unset. */
 
 /**
  * Sets a notification in a segment of a rank, overwriting its value. It becomes visible after all

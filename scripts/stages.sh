@@ -6,6 +6,7 @@ CARGO=${CARGO:-cargo}
 # One folder for all crates of the tree, so that they share compiled dependencies.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}
 failed=()
+background=()
 
 # stage NAME COMMAND...
 stage() {
@@ -19,6 +20,29 @@ stage() {
         failed+=("$name")
         return 1
     fi
+}
+
+# stage_in_background NAME COMMAND...: a stage that takes only the CPU time which the others leave.
+# Its output is held back until `join_background_stages`.
+stage_in_background() {
+    local output
+    output=$(mktemp) || exit
+    (
+        renice -n 19 -p "$BASHPID" >/dev/null
+        stage "$@"
+    ) </dev/null &>"$output" &
+    background+=("$! $output $1")
+}
+
+join_background_stages() {
+    local entry pid output name
+    for entry in "${background[@]}"; do
+        read -r pid output name <<<"$entry"
+        wait "$pid" || failed+=("$name")
+        cat "$output"
+        rm "$output"
+    done
+    background=()
 }
 
 finish() {

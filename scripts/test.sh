@@ -27,14 +27,16 @@ logged() {
 stage "tools and compilation" install_tools
 stage build build || exit
 if (($# == 0)); then
-    stage lint logged scripts/lint.sh
+    # These two only compute, while the integration tests often wait. Their own target folders keep
+    # them from holding a lock of cargo's that a test needs.
+    stage_in_background lint logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/lint" scripts/lint.sh
+    stage_in_background "loom models" logged env RUSTFLAGS="--cfg loom" \
+        "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
     stage "unit tests" logged "$CARGO" test --locked --lib
     for manifest in $(other_crates); do
         grep -rqF --include='*.rs' '#[test]' "${manifest%/*}" &&
             stage "tests of ${manifest%/*}" logged "$CARGO" test --locked --manifest-path "$manifest"
     done
-    stage "loom models" logged env RUSTFLAGS="--cfg loom" \
-        "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
     stage "doc tests" logged "$CARGO" test --locked --doc
 fi
 if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
@@ -44,5 +46,6 @@ if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
     stage install make --no-print-directory install PREFIX="$GASPI_RS_TEST_PREFIX" || exit
 fi
 stage "integration tests" logged "$CARGO" test --locked --test suite -- "$@"
+join_background_stages
 grep -o 'SKIPPED .*' "$log" | sort -u
 finish

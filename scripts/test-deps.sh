@@ -10,6 +10,7 @@ tools=${GASPI_RS_TOOLS:-$HOME/.cache/gaspi-rs/tools}
 wanted=" $* "
 
 # SOURCE  SUITES  PACKAGE...
+# conda packages that are joined by + share a prefix, which has the name of the first.
 needs() {
     cat <<'TABLE'
 debian  c,install,bench           gcc g++ libc6-dev binutils
@@ -24,6 +25,8 @@ debian  mpi,bench                 openmpi-bin libopenmpi-dev mpich libmpich-dev 
 debian  slurm                     slurmctld slurmd slurm-client munge
 debian  launch                    strace gdb bsdutils
 debian  memory                    valgrind
+debian  aarch64                   gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+conda   aarch64                   rust=1.94+rust-std-aarch64-unknown-linux-gnu=1.94
 conda   julia,bench               julia=1.12
 conda   fabric,verbs              libfabric=2.6
 conda   mpi,bench                 openmpi=5 mpich=5
@@ -39,7 +42,7 @@ has_debian() {
 }
 
 has_conda() {
-    [[ -d $tools/${1%=*} && ! -e $tools/${1%=*}.unfinished ]]
+    [[ -d $tools/${1%%=*} && ! -e $tools/${1%%=*}.unfinished ]]
 }
 
 has_image() {
@@ -98,15 +101,16 @@ install_debian() {
 }
 
 install_conda() {
-    local conda package prefix
+    local conda package prefix parts
     conda=$(type -P micromamba mamba conda | head -n 1)
     [[ $conda ]] && mkdir -p "$tools" || return
     echo "Installing from conda-forge into $tools: $*"
     for package in "$@"; do
-        prefix=$tools/${package%=*}
+        prefix=$tools/${package%%=*}
+        IFS=+ read -ra parts <<<"$package"
         touch "$prefix.unfinished" && rm -rf "$prefix" || return
         "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-            "$package" >/dev/null </dev/null || rm -rf "$prefix"
+            "${parts[@]}" >/dev/null </dev/null || rm -rf "$prefix"
         rm "$prefix.unfinished"
     done
 }

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod aarch64;
 mod abi;
 mod bench;
 mod c_suite;

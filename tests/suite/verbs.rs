@@ -2,18 +2,32 @@
 
 use std::time::Duration;
 
-use crate::c_suite::{DOWN, Suite};
+use crate::c_suite::{LARGE, OWN_JOB, Suite};
+use crate::harness::Layout;
 use crate::harness::guest::CARDS;
-use crate::harness::{Layout, Site};
-use crate::in_layouts;
 
-fn c_suite(site: &Site) {
-    let before: u64 = site.guest().sent_packets().iter().sum();
-    Suite::new().without(DOWN).only(["notifications"]).run(site, 2);
-    let after: u64 = site.guest().sent_packets().iter().sum();
-    assert!(after > before, "the library did not choose the cards");
+/// Runs cases with the small counts that emulation can afford, and checks that they used the cards.
+fn run_on_cards(layout: Layout, suite: Suite) {
+    let Some(site) = layout.site() else { return };
+    let packets = || site.guest().sent_packets().iter().sum::<u64>();
+    let before = packets();
+    let suite = suite.without(LARGE).env("C_TESTS_SCALE", "10").env("C_TESTS_CYCLES", "5");
+    let jobs = suite.run(&site, 2);
+    assert!(jobs.is_empty() || packets() > before, "the library did not choose the cards");
 }
-in_layouts!(c_suite: debian = Verbs, conda = CondaVerbs);
+
+#[test]
+fn c_suite_conda() {
+    run_on_cards(Layout::CondaVerbs, Suite::new());
+}
+
+/// A job takes two seconds to start in the guest, so the cases that need one of their own run on
+/// this older libfabric only in a long run.
+#[test]
+fn c_suite_debian() {
+    let whole = std::env::var_os("C_TESTS_LONG").is_some();
+    run_on_cards(Layout::Verbs, if whole { Suite::new() } else { Suite::new().without(OWN_JOB) });
+}
 
 #[test]
 fn a_command_in_the_guest_has_its_own_output_and_status() {

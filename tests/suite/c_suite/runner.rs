@@ -39,6 +39,12 @@ pub struct Suite {
     wrapper: Vec<OsString>,
 }
 
+fn sources() -> Program {
+    let mut files = c_files("c-tests").into_iter().chain(c_files("c-tests/support"));
+    let first = Program::c(files.next().unwrap());
+    files.fold(first, Program::source)
+}
+
 fn matches(case: &Case, pattern: &str) -> bool {
     case.name.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
@@ -54,10 +60,13 @@ impl Suite {
         Self::with_prefix(Prefix::gpi2_1_5(), "GPI2")
     }
 
+    /// The same cases, built in another way, for another processor say. See [`Suite::under`].
+    pub fn rebuilt(self, change: impl FnOnce(Program) -> Program) -> Self {
+        Self { program: change(sources()).build(), ..self }
+    }
+
     fn with_prefix(prefix: Prefix, library: &str) -> Self {
-        let mut files = c_files("c-tests").into_iter().chain(c_files("c-tests/support"));
-        let program = Program::c(files.next().unwrap()).prefix(prefix).library(Some(library));
-        let program = files.fold(program, Program::source).build();
+        let program = sources().prefix(prefix).library(Some(library)).build();
         let list = Run::new(&program).arg("--list").succeeds().stdout;
         let parse = |line: &str| {
             let [name, min_ranks, traits] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();

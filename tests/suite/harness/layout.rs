@@ -55,6 +55,8 @@ impl Layout {
             Self::Verbs | Self::CondaVerbs => {
                 // With the default, rxm asks for a larger completion queue than Soft-RoCE has.
                 environment.push(("FI_UNIVERSE_SIZE", "8".into()));
+                // The C suite is known to pass only without the registration cache.
+                environment.push(("FI_MR_CACHE_MAX_COUNT", "0".into()));
                 Some(Guest::acquire()?)
             }
             _ => None,

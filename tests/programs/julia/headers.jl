@@ -9,8 +9,8 @@ const HEADERS = read(pipeline(IOBuffer(PRELUDE), `cc -E -dD -P -I$INCLUDE -x c -
 const DECLARED = Set(Symbol(name.match) for name in eachmatch(r"\b(p?gaspi|GASPI)_\w+", HEADERS))
 const BOUND = Set(names(GPI2))
 
-# Include guards, tags of structs that are known by their typedefs, and what only 1.6.0 exports.
-is_needed(name) = !occursin(r"_H$|^gaspi_(rs_message|status)$|gaspi_(delay|notifications_space_size)$", String(name))
+# Include guards, the link-time check of the ABI, tags of structs that are known by their typedefs, and what only 1.6.0 exports.
+is_needed(name) = !occursin(r"_H$|^gaspi_(rs_message|status|abi|headers_of_\w+)$|gaspi_(delay|notifications_space_size)$", String(name))
 unbound = filter(is_needed, setdiff(DECLARED, BOUND))
 isempty(unbound) || error("the package lacks ", join(sort!(collect(unbound)), ", "))
 

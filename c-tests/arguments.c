@@ -5,6 +5,7 @@
 #include <GASPI_Rs.h>
 #include <GASPI_Threads.h>
 #include <fcntl.h>
+#include <sys/wait.h>
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
@@ -294,4 +295,18 @@ CASE(only_the_low_bits_of_an_id_count, 1, 0) {
     OK(WIDE(gaspi_barrier)(~0xffl, BLOCK, 0, 0, 0, 0, 0, 0));
     OK(WIDE(gaspi_notify_reset)(segment, 1, (long)&value, 0, 0, 0, 0, 0));
     EQUAL(value, 5);
+}
+
+/* A forked child is in no job, so its abort ends no rank. */
+CASE(an_abort_keeps_the_low_bits_of_its_status, 1, 0) {
+    int status;
+    fflush(stdout);
+    pid_t child = fork();
+    if (child == 0) {
+        close(STDERR_FILENO);
+        gaspi_rs_abort(-3);
+    }
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(WEXITSTATUS(status), 253);
+    OK(gaspi_barrier(ALL, BLOCK));
 }

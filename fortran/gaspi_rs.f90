@@ -149,6 +149,14 @@ module GASPI_Rs
     end function
   end interface
 
+  ! Ends every rank of the job with this exit status
+  interface
+    integer(gaspi_return_t) function gaspi_rs_abort(status) bind(C)
+      import
+      integer(c_int), value :: status
+    end function
+  end interface
+
   ! The message of this thread's last failed call, which ends in c_null_char
   interface
     integer(gaspi_return_t) function gaspi_rs_last_error(text) bind(C)

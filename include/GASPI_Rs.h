@@ -13,6 +13,17 @@
 extern "C" {
 #endif
 
+/* Ending the whole job. */
+
+/**
+ * Ends every rank of the job, under any launcher, with the lowest 8 bits of `status` as its exit
+ * status. It flushes the caller's stdout, and no rank runs its exit handlers. Before init and after
+ * term it ends the calling process.
+ *
+ * Returns in no case.
+ */
+gaspi_return_t gaspi_rs_abort(int status);
+
 /*
  * Accumulate sets each remote element to operation(remote, scale * local), atomically against all
  * other accumulates. scale points to one element, or is NULL for 1. For queues, gaspi_wait and
@@ -196,6 +207,7 @@ gaspi_return_t gaspi_rs_probe(gaspi_rank_t source,
 
 /* The profiling names of GASPI_Rs.h. */
 
+gaspi_return_t pgaspi_rs_abort(int status);
 gaspi_return_t pgaspi_rs_accumulate(gaspi_segment_id_t segment_id_local,
                                     gaspi_offset_t offset_local,
                                     gaspi_rank_t rank,

@@ -15,7 +15,7 @@ use crate::error::{ensure, error};
 use crate::os::unix_socket::{self, Peer};
 use crate::{Error, ErrorKind, Rank, Result};
 
-/// The agent always reads, so only one that has been stopped holds a notice up.
+/// How long a notice waits for room in the socket, which fills only if the agent is stopped.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn connect() -> Result<(Box<dyn Backend>, LauncherLink)> {
@@ -37,7 +37,7 @@ struct AgentConnection {
     stream: UnixStream,
     /// A forked child shares the socket but does not speak for the rank.
     process: u32,
-    /// By rank. It only saves repeating a notice, so it orders nothing.
+    /// By rank, whether `FailureHandled` has been sent. It only saves repeats, so it orders nothing.
     handled: Box<[AtomicBool]>,
 }
 
@@ -63,7 +63,7 @@ impl AgentConnection {
         unix_socket::send(&self.stream, &frame::encode(message), &[])
     }
 
-    /// Sends what the rank can run without. It is small enough to leave whole or not at all.
+    /// Sends a message whose loss does no harm. It is short, so it is sent whole or not at all.
     fn send_notice(&self, message: &FromRank, files: &[BorrowedFd<'_>]) {
         if self.process == process::id() {
             let _ = self.stream.set_write_timeout(Some(NOTICE_PATIENCE));
@@ -137,6 +137,13 @@ impl LauncherLink {
     pub fn publish_wait_table(&self, table: BorrowedFd<'_>) {
         if let Some(agent) = &self.agent {
             agent.send_notice(&FromRank::WaitTable, &[table]);
+        }
+    }
+
+    /// Says that the program has called `gaspi_rs_abort`.
+    pub fn abort(&self, status: u8) {
+        if let Some(agent) = &self.agent {
+            agent.send_notice(&FromRank::Abort { status }, &[]);
         }
     }
 

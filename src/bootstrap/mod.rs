@@ -46,5 +46,11 @@ pub use rank_table::RankTable;
 pub use session::Session;
 pub use start::Start;
 
+/// Has PMI or MPI end the job with `status`, where one of them is in use. It may not return.
+pub fn abort_through_launcher(status: u8) {
+    pmi::abort(status);
+    mpi::abort(status);
+}
+
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 mod abi;
 mod world;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -16,10 +16,9 @@ use abi::says;
 use world::World;
 
 pub fn find() -> Result<Option<Box<dyn PolledBackend>>> {
-    let running = |mpi: &Library| says(*mpi, c"PMPI_Initialized") && !says(*mpi, c"PMPI_Finalized");
     let mut unknown = false;
     // A translation layer may be loaded beside the MPI that it calls.
-    for mpi in candidates().filter(running) {
+    for mpi in candidates().filter(is_running) {
         if let Some(handles) = abi::standard(mpi).or_else(|| abi::open_mpi(mpi)) {
             return Ok(Some(Box::new(World::new(mpi, handles)?)));
         } else if let Some(handles) = abi::mpich(mpi) {
@@ -32,6 +31,31 @@ pub fn find() -> Result<Option<Box<dyn PolledBackend>>> {
         return Err(error!(Environment, "this program's MPI has an ABI other than {known}"));
     }
     Ok(None)
+}
+
+/// Calls `MPI_Abort` if MPI runs, since its launcher reports `status` only then.
+pub fn abort(status: u8) {
+    fn call<H>(mpi: Library, handles: abi::Handles<H>, status: u8) {
+        // SAFETY: MPI is initialised, and this is the function's type, with `H` for the handle.
+        unsafe {
+            if let Ok(abort) =
+                mpi.function::<unsafe extern "C" fn(H, c_int) -> c_int>(c"PMPI_Abort")
+            {
+                abort(handles.world, status.into());
+            }
+        }
+    }
+    for mpi in candidates().filter(is_running) {
+        if let Some(handles) = abi::standard(mpi).or_else(|| abi::open_mpi(mpi)) {
+            call(mpi, handles, status);
+        } else if let Some(handles) = abi::mpich(mpi) {
+            call(mpi, handles, status);
+        }
+    }
+}
+
+fn is_running(mpi: &Library) -> bool {
+    says(*mpi, c"PMPI_Initialized") && !says(*mpi, c"PMPI_Finalized")
 }
 
 /// Whether the program may yet initialise an Open MPI from before version 5, which dropped ORTE.

@@ -53,6 +53,16 @@ extern "C" fn finalize() {
     }
 }
 
+/// Makes the launcher end the job with `status`, if this process talks to one.
+pub fn abort(status: u8) {
+    if let Ok(client) = CLIENT.try_lock()
+        && let Some(client) = client.as_ref().filter(|client| client.process == std::process::id())
+    {
+        let _ =
+            send_all(client.socket.get_ref(), format!("cmd=abort exitcode={status}\n").as_bytes());
+    }
+}
+
 struct Pmi {
     rank: Rank,
     size: Rank,

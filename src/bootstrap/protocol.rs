@@ -9,7 +9,7 @@ use crate::wire::wire_enum;
 
 /// Changes whenever a message does. `Hello` and `Failed` keep their form, so that a mismatch can
 /// be explained.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HELLO_BYTES_MAX: usize = 256;
 pub const RECORD_BYTES_MAX: usize = 1 << 20;
@@ -25,6 +25,8 @@ wire_enum! {
         3 => FailureHandled { rank: Rank },
         /// The connection ends without the rank having died.
         4 => Goodbye,
+/// Every rank is about to exit with this status, which becomes the launcher's.
+5 => Abort { status: u8 },
     }
 }
 

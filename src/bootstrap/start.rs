@@ -21,7 +21,7 @@ const PAUSE_MAX: Duration = Duration::from_millis(2);
 
 type Reply = Result<Vec<Vec<u8>>>;
 
-/// A start-up that goes on while the caller is away.
+/// A start-up in progress, which lasts across calls of `gaspi_proc_init` that time out.
 pub struct Start<T> {
     events: Receiver<Event<T>>,
     thread: Option<JoinHandle<()>>,
@@ -135,7 +135,7 @@ impl Polled {
         }
     }
 
-    /// Also between allgathers: what a peer waits for may not have left this rank's MPI yet.
+    /// It also runs between allgathers, since MPI may still hold data that another rank waits for.
     fn poll(&mut self) {
         if let Some(records) = self.backend.poll_allgather().transpose()
             && std::mem::take(&mut self.gathering)

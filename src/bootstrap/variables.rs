@@ -41,7 +41,7 @@ pub fn backend(sn_port: u32) -> Result<Box<dyn Backend>> {
     Ok(TcpBackend::boxed(plan, move |plan| {
         if plan.is_root {
             plan.listen.push(vec![local]);
-            plan_calls(plan, &file, sn_port)
+            plan_connections(plan, &file, sn_port)
         } else {
             plan.targets.push(Target::new("this host", vec![local], None));
             plan_listening(plan, &file, sn_port, local_rank)
@@ -63,8 +63,9 @@ fn distinct(names: &[String]) -> Vec<String> {
     names.iter().collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
-/// Plans a call to every rank that can be called, even if some cannot, so that they learn why.
-fn plan_calls(plan: &mut Plan, file: &Path, sn_port: u32) -> Result<()> {
+/// Plans a connection to each rank. If a host has no address, the others stay in the plan, so that
+/// they can be told the error.
+fn plan_connections(plan: &mut Plan, file: &Path, sn_port: u32) -> Result<()> {
     let names = read_hosts(plan, file)?;
     // The first host is this one, whatever its name resolves to.
     let mut others = distinct(&names);
@@ -73,7 +74,7 @@ fn plan_calls(plan: &mut Plan, file: &Path, sn_port: u32) -> Result<()> {
     addresses.insert(&names[0], Ok(vec![hosts::HERE]));
 
     let mut ranks_on = HashMap::from([(hosts::HERE, 1)]);
-    let mut plan_call = |name: &String, rank| {
+    let mut plan_connection = |name: &String, rank| {
         let addresses = addresses[name].as_ref().map_err(Clone::clone)?;
         let earlier = ranks_on.entry(addresses[0]).or_default();
         let port = port(sn_port, std::mem::replace(earlier, *earlier + 1));
@@ -87,12 +88,12 @@ fn plan_calls(plan: &mut Plan, file: &Path, sn_port: u32) -> Result<()> {
         Ok(())
     };
     let outcomes: Vec<_> =
-        names[1..].iter().zip(1..).map(|(it, rank)| plan_call(it, rank)).collect();
+        names[1..].iter().zip(1..).map(|(it, rank)| plan_connection(it, rank)).collect();
     outcomes.into_iter().collect()
 }
 
 fn plan_listening(plan: &mut Plan, file: &Path, sn_port: u32, local_rank: Rank) -> Result<()> {
-    // Reading a pipe would take the text from rank 0.
+    // If the file is a pipe, only rank 0 may read it.
     let names = file.is_file().then(|| read_hosts(plan, file).ok()).flatten();
     let are_local = |names: &[String]| !hosts::which_are_local(&distinct(names)).contains(&false);
     if let Some(names) = names.filter(|names| are_local(&names[..1])) {

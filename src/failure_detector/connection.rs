@@ -29,7 +29,7 @@ pub static NEWS_SENT: std::sync::atomic::AtomicUsize = std::sync::atomic::Atomic
 pub enum End {
     /// The other end closed it, and all that it sent has arrived.
     Closed,
-    /// The other end is not who it should be, or thinks that of us.
+    /// One end refuses the other, as no rank of this job or as one that counts as dead.
     Rejected,
     Failed(Errno),
 }
@@ -155,6 +155,13 @@ impl Connection {
         }
     }
 
+    pub fn send_abort(&mut self, status: u8) {
+        if self.may_speak() {
+            Message::Abort { status }.put_frame(&mut self.output);
+            self.flush();
+        }
+    }
+
     fn may_speak(&self) -> bool {
         self.called.or(self.peer).is_some()
     }
@@ -244,6 +251,7 @@ impl Connection {
                 }
                 Message::Ack.put_frame(&mut self.output);
             }
+            (Some(_), Message::Abort { status }) => known.aborted = Some(status),
             (Some(_), Message::Ack) => {
                 let unacked = self.unacked.take().ok_or(End::Rejected)?;
                 self.handed_off = unacked.handoff.unwrap_or(self.handed_off);

@@ -16,12 +16,14 @@ pub struct Departures {
     changed: Option<Changed>,
     /// How much of the log the watcher must have before this rank may go.
     to_hand_off: usize,
+    /// The exit status, once a rank has aborted the job.
+    pub aborted: Option<u8>,
 }
 
 impl Departures {
     pub fn new(me: Rank, size: usize, changed: Changed) -> Self {
         let state = vec![PeerState::Present; size];
-        Self { me, state, log: Vec::new(), changed: Some(changed), to_hand_off: 0 }
+        Self { me, state, log: Vec::new(), changed: Some(changed), to_hand_off: 0, aborted: None }
     }
 
     pub fn log(&self) -> &[Departure] {

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
@@ -21,10 +22,34 @@ pub fn die() -> ! {
     unsafe { libc::_exit(255) }
 }
 
-/// The datagram may get lost, so the caller repeats this until the rank has gone.
-pub fn send(token: &KillToken, to: SocketAddr) {
+/// Ends the process as a part of an aborted job. It first gives the other ranks time to hear of the
+/// abort, or their programs would take its end for a failure and exit with another status.
+pub fn exit_aborted(status: u8) -> ! {
+    std::thread::sleep(Duration::from_millis(250));
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}
+
+/// What a datagram asks for. It is the token, followed by the status if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Die,
+    Abort { status: u8 },
+}
+
+/// The datagram may get lost.
+pub fn send(token: &KillToken, order: Order, to: SocketAddr) {
+    let mut datagram = [0; 17];
+    datagram[..16].copy_from_slice(token);
+    let length = match order {
+        Order::Die => 16,
+        Order::Abort { status } => {
+            datagram[16] = status;
+            17
+        }
+    };
     if let Ok(socket) = datagram_socket(to.ip()) {
-        let _ = net::sendto(&socket, token, SendFlags::empty(), &to);
+        let _ = net::sendto(&socket, &datagram[..length], SendFlags::empty(), &to);
     }
 }
 
@@ -67,10 +92,12 @@ impl KillPort {
         }
     }
 
-    /// Takes one datagram, and says whether it was the order.
-    pub fn has_order(&self) -> bool {
-        let mut datagram = KillToken::default();
-        net::recv(&self.socket, &mut datagram, RecvFlags::empty()).is_ok() && datagram == self.token
+    /// Takes one datagram, if there is one.
+    pub fn take_order(&self) -> Option<Order> {
+        let mut datagram = [0; 17];
+        let (length, _) = net::recv(&self.socket, &mut datagram, RecvFlags::empty()).ok()?;
+        let status = datagram[..length].strip_prefix(&self.token)?.first();
+        Some(status.map_or(Order::Die, |&status| Order::Abort { status }))
     }
 }
 
@@ -137,12 +164,16 @@ mod tests {
         for index in 0..token.len() {
             let mut forged = token;
             forged[index] ^= 1;
-            send(&forged, address);
+            send(&forged, Order::Die, address);
             UdpSocket::bind((host, 0)).unwrap().send_to(&token[..index], address).unwrap();
         }
-        send(&token, address);
-        let patience = std::time::Duration::from_secs(30).try_into().unwrap();
+        send(&token, Order::Abort { status: 3 }, address);
+        let patience = Duration::from_secs(30).try_into().unwrap();
         poll(&mut [PollFd::new(&port, PollFlags::IN)], Some(&patience)).unwrap();
-        assert!(port.has_order(), "something else came first");
+        assert_eq!(
+            port.take_order(),
+            Some(Order::Abort { status: 3 }),
+            "something else came first"
+        );
     }
 }

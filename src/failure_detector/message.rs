@@ -49,6 +49,8 @@ wire_enum! {
         3 => Ack,
         /// The last message to a stranger, or to a rank that counts as dead.
         4 => Rejected,
+/// The receiver passes it on, and exits with this status.
+5 => Abort { status: u8 },
     }
 }
 
@@ -122,6 +124,7 @@ mod tests {
             (departures, any::<bool>())
                 .prop_map(|(departures, handoff)| Message::news(&departures, handoff)),
             Just(Message::Ack),
+            any::<u8>().prop_map(|status| Message::Abort { status }),
             Just(Message::Rejected),
         ]
     }

@@ -22,6 +22,7 @@ mod message;
 mod peer;
 mod ring;
 mod socket;
+mod stop;
 #[cfg(test)]
 mod tests;
 mod worker;
@@ -37,11 +38,12 @@ use rustix::process::{Pid, getpid};
 use self::address_table::{AddressTable, Ports};
 use self::departures::{Changed, Departures};
 use self::kill::KillPort;
-pub use self::kill::die;
+pub use self::kill::{die, exit_aborted};
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
 use self::socket::ListenSocket;
-use self::worker::{Stop, Worker};
+use self::stop::Stop;
+use self::worker::Worker;
 use crate::bootstrap::{Placement, RankTable};
 
 use crate::wire::Wire;
@@ -106,7 +108,7 @@ impl FailureDetector {
     /// Orders a rank to [`die`], even a stopped one. It takes no lock, and the order may get lost.
     pub fn kill(&self, rank: Rank) {
         if let Some((token, address)) = self.addresses.kill_order(rank) {
-            kill::send(&token, address);
+            kill::send(&token, kill::Order::Die, address);
         }
     }
 
@@ -114,6 +116,11 @@ impl FailureDetector {
     /// Dropping the detector without this call looks like a death.
     pub fn leave(&self) {
         self.stop(Stop::Leave);
+    }
+
+    /// Ends every rank of the job with `status`. It returns only if this rank has left already.
+    pub fn abort(&self, status: u8) {
+        self.stop(Stop::Abort { status });
     }
 
     fn stop(&self, order: Stop) {

@@ -7,15 +7,16 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{self, Errno};
+use rustix::io::Errno;
 
 use super::address_table::AddressTable;
 use super::connection::Connection;
 use super::departures::Departures;
-use super::kill::{KillPort, die};
+use super::kill::{self, KillPort, Order, die, exit_aborted};
 use super::peer::{Finding, Peer};
 use super::ring::{self, Response, Search};
 use super::socket::ListenSocket;
+use super::stop::Stop;
 use crate::error::error;
 use crate::{Rank, Result, log};
 
@@ -23,7 +24,7 @@ use crate::{Rank, Result, log};
 const PING_EVERY: Duration = Duration::from_millis(500);
 /// How often to look at the clock while an answer is due.
 const TICK: Duration = Duration::from_millis(50);
-/// The longest that a leaving rank looks for a watcher.
+/// The longest that a leaving rank waits for its handoff to be acknowledged.
 const LINGER: Duration = Duration::from_secs(2);
 /// How many callers may have yet to say who they are, and for how long. A rank that is turned
 /// away calls again.
@@ -31,26 +32,6 @@ const UNKNOWN_CALLERS: usize = 16;
 const UNKNOWN_FOR: Duration = Duration::from_secs(5);
 /// The most callers to accept before serving the others again.
 const ACCEPT_AT_ONCE: usize = 256;
-
-/// How the thread is to end. It travels as the count of an eventfd.
-#[derive(Clone, Copy)]
-pub enum Stop {
-    Leave = 1,
-    Abandon = 2,
-}
-
-impl Stop {
-    pub fn signal(self, stop_event: &OwnedFd) {
-        io::write(stop_event, &(self as u64).to_ne_bytes())
-            .expect("one order fits into an eventfd");
-    }
-
-    fn take(stop_event: &OwnedFd) -> Option<Self> {
-        let mut count = [0; 8];
-        io::read(stop_event, &mut count).ok()?;
-        Some(if count == (Self::Leave as u64).to_ne_bytes() { Self::Leave } else { Self::Abandon })
-    }
-}
 
 pub struct Worker {
     addresses: Arc<AddressTable>,
@@ -96,8 +77,10 @@ impl Worker {
         let mut shortcuts = Vec::new();
         let mut next_ping = Instant::now();
         loop {
-            if let Some(order) = Stop::take(&self.stop_event) {
-                return order;
+            match Stop::take(&self.stop_event) {
+                Some(Stop::Abort { status }) => self.abort(status),
+                Some(stop) => return stop,
+                None => {}
             }
             let now = self.serve();
             if let Some(ready) = &ready
@@ -148,7 +131,7 @@ impl Worker {
         let deadline = Instant::now() + LINGER;
         loop {
             let now = self.serve();
-            // An watcher that is leaving too passes the handoff on, and no search finds it any more.
+            // A watcher that is leaving too passes the handoff on, and no search finds it any more.
             let has_handoff = |peer: &Peer| {
                 peer.connection().is_some_and(|connection| connection.has_handoff(&self.known))
             };
@@ -165,10 +148,12 @@ impl Worker {
         }
     }
 
-    /// Handles everything that arrived before the time that it gives.
+    /// Reads all sockets. Gives a time before which everything that arrived has been handled.
     fn serve(&mut self) -> Instant {
-        if self.kill_port.as_ref().is_some_and(KillPort::has_order) {
-            die();
+        match self.kill_port.as_ref().and_then(KillPort::take_order) {
+            Some(Order::Die) => die(),
+            Some(Order::Abort { status }) => self.abort(status),
+            None => {}
         }
         let now = Instant::now();
         let Self { addresses, known, .. } = self;
@@ -178,7 +163,22 @@ impl Worker {
             connection.peer().is_some() || now < connection.heard() + UNKNOWN_FOR
         });
         self.accept();
+        if let Some(status) = self.known.aborted {
+            self.abort(status);
+        }
         now
+    }
+
+    /// Passes an abort on and exits. The datagrams reach ranks that are stopped.
+    fn abort(&mut self, status: u8) -> ! {
+        let called = self.peers.values_mut().filter_map(Peer::connection_mut);
+        called.chain(&mut self.callers).for_each(|connection| connection.send_abort(status));
+        for (token, address) in
+            self.peers.keys().filter_map(|rank| self.addresses.kill_order(*rank))
+        {
+            kill::send(&token, Order::Abort { status }, address);
+        }
+        exit_aborted(status)
     }
 
     fn accept(&mut self) {
@@ -227,7 +227,7 @@ impl Worker {
 
     fn give_up_host(&mut self, rank: Rank) {
         let node = self.addresses.node(rank);
-        // This host is there, whatever has become of its address.
+        // This rank's own host is alive, even if it has lost its address.
         if node == self.addresses.node(self.addresses.me()) || !self.known.is_present(rank) {
             return;
         }

@@ -3,6 +3,7 @@
 //! [`Runtime`] is a set of parts, each of which owns its state and holds the parts below it. Every
 //! method checks its arguments and may be called from any thread.
 
+mod abort;
 mod am;
 mod coll;
 mod context;
@@ -23,6 +24,7 @@ mod segments;
 mod service;
 mod wait;
 
+pub use abort::abort;
 pub use context::Identity;
 pub use current::{identity, idle, was_ever_initialized, with};
 pub use finalize::term;

@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::coll::Collectives;
 use super::context::Context;
 use crate::error::error;
-use crate::failure_detector::die;
+use crate::failure_detector::{die, exit_aborted};
 use crate::sync::{epoch, lock};
-use crate::transport::shm::node::WaitChannel;
+use crate::transport::shm::node::{ABORT, WaitChannel};
 use crate::{Result, log, os};
 
 /// How often the thread frees retired memory.
@@ -65,8 +65,10 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
     let mut last_error = None;
     loop {
         let key = event.prepare_wait();
-        if context.transport.node.own().kill_requested.load(Relaxed) != 0 {
-            die();
+        match context.transport.node.own().kill_requested.load(Relaxed) {
+            0 => {}
+            request if request & ABORT != 0 => exit_aborted(request as u8),
+            _ => die(),
         }
         if stop.load(Relaxed) {
             return;

@@ -118,6 +118,7 @@ wire_enum! {
         /// Nothing of the job is left on the host.
         11 => Done,
         12 => Suspended,
+        13 => Aborted { status: u8 },
     }
 }
 

@@ -49,7 +49,7 @@ impl Plan {
         })
     }
 
-    /// Where the root listens for the ranks of its own host. `detail` is more that they all know.
+    /// Where the root listens for the ranks of its own host. `detail` tells jobs of one name apart.
     pub fn local_endpoint(&self, detail: &[u8]) -> Endpoint {
         let job = [self.job.to_bytes(), self.size.to_bytes(), detail.to_vec()].concat();
         let user = rustix::process::geteuid().as_raw();

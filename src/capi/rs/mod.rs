@@ -1,5 +1,6 @@
 //! The functions of `GASPI_Rs.h`: what gaspi-rs adds to GASPI.
 
+mod abort;
 mod accumulate;
 mod collectives;
 mod errors;

@@ -108,6 +108,7 @@ impl RankProcess {
                 Ok(Some(FromRank::FailureHandled { rank })) => {
                     uplink.send(&Report::FailureHandled { rank });
                 }
+                Ok(Some(FromRank::Abort { status })) => uplink.send(&Report::Aborted { status }),
                 Ok(Some(FromRank::Goodbye)) => self.disconnect(true, uplink),
                 Ok(Some(_)) | Err(_) => self.disconnect(false, uplink),
             }

@@ -248,6 +248,10 @@ impl Job {
                     entry.handled = true;
                 }
             }
+            // The ranks end by themselves, so they need no signal.
+            Report::Aborted { status } => {
+                self.end_ranks(Abort { status, ..Abort::QUIET }, |_| None);
+            }
             Report::InputTaken => {
                 self.more_input.take_if(|more| more.send(()).is_err());
             }

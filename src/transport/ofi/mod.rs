@@ -122,6 +122,11 @@ impl Fabric {
         Ok(Self { shared, published, mesh, thread, description, process: std::process::id() })
     }
 
+    /// Ends every rank of the job with `status`.
+    pub fn abort(&self, status: u8) {
+        self.mesh.abort(status);
+    }
+
     /// The provider and version in use, as one line.
     pub fn describe(&self) -> String {
         self.description.clone()

@@ -19,6 +19,8 @@ use crate::peer_state::PeerState;
 use crate::sync::Padded;
 use crate::sync::event_count::EventCount;
 
+/// Set in `kill_requested`, above the exit status, when the job is aborted.
+pub const ABORT: u32 = 0x100;
 /// No thread has this id, so the kernel leaves it alone.
 const LEFT: u32 = OWNER_DIED - 1;
 const GROUP_EVENTS: usize = 64;

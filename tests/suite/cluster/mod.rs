@@ -1,6 +1,8 @@
 //! Every way to start a job other than `gaspi_run` on its own.
 
+mod abort;
 mod addresses;
+mod exchanges;
 mod launchers;
 mod mpi;
 mod mpi_builds;

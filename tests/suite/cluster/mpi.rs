@@ -1,7 +1,10 @@
 //! Programs that initialise MPI.
 
+use rustix::process::Signal;
+
 use super::mpi_builds::{Build, with_each_mpi};
 use super::{assert_places, hosts};
+use crate::harness::run::signal;
 use crate::harness::{Prefix, Program, Run, tools};
 
 with_each_mpi!(traffic_interleaves_across_hosts);
@@ -32,6 +35,17 @@ with_each_mpi!(gaspi_may_start_before_mpi);
 fn gaspi_may_start_before_mpi(mpi: Build) -> Option<()> {
     let (hosts, program) = (hosts(1)?, mpi.mixed()?.build());
     assert_places(mpi.launcher(&hosts, 1, 2)?.arg(program).arg("gaspi-first").output(), &[0; 2]);
+    Some(())
+}
+
+with_each_mpi!(a_hang_in_a_later_mpi_init_is_explained: conda_open_mpi = CondaOpenMpi);
+fn a_hang_in_a_later_mpi_init_is_explained(mpi: Build) -> Option<()> {
+    let (hosts, program) = (hosts(2)?, mpi.program("mpicc", "tests/programs/cluster/late_mpi.c")?);
+    let mut job = mpi.launcher(&hosts, 2, 1)?.arg(program.build()).spawn();
+    let notice = "rank 1: MPI_Init has waited 8 s";
+    job.wait_until("a notice", |job| job.stderr().contains(notice).then_some(()));
+    signal(job.pid(), Signal::TERM);
+    assert!(!job.wait().status.success());
     Some(())
 }
 

@@ -1,0 +1,44 @@
+//! Ending the whole job at once.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::process::{Signal, kill_process};
+
+use super::current::with;
+use crate::failure_detector::exit_aborted;
+use crate::os::thread::is_stopped;
+use crate::sync::lock;
+use crate::transport::Transport;
+use crate::transport::shm::node::{ABORT, WaitChannel};
+use crate::{bootstrap, log};
+
+/// Makes every rank exit with `status`, and run no exit handler. Outside a job it ends this process.
+pub fn abort(status: u8) -> ! {
+    log::line(format_args!("aborts the job with status {status}"));
+    bootstrap::abort_through_launcher(status);
+    let _ = with(|runtime| {
+        if let Some(launcher) = &*lock(&runtime.context.launcher) {
+            launcher.abort(status);
+        }
+        let transport = &runtime.context.transport;
+        match transport.network() {
+            // The failure detector connects all ranks, those of this node too.
+            Some(fabric) => fabric.abort(status),
+            None => abort_node(transport, status),
+        }
+        Ok(())
+    });
+    exit_aborted(status)
+}
+
+fn abort_node(transport: &Transport, status: u8) {
+    for (local, rank) in transport.node.ranks().iter().enumerate() {
+        // The fence in `wake` publishes this store.
+        rank.kill_requested.store(ABORT | u32::from(status), Relaxed);
+        rank.event(WaitChannel::Service).wake();
+        let thread = transport.node.thread_of(local);
+        if let Some(thread) = thread.filter(|thread| is_stopped(thread.as_raw_nonzero().get())) {
+            let _ = kill_process(thread, Signal::CONT);
+        }
+    }
+}

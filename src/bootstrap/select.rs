@@ -103,6 +103,10 @@ fn innermost(lineage: &Lineage, stated: Option<(&str, u64)>) -> Option<(Launcher
     let step_size = environment::number("SLURM_STEP_NUM_TASKS", 0..=u64::MAX).ok();
     let has_ticket = Launcher::GaspiRun.is_present();
     let counts = |launcher: &Launcher| match launcher {
+        // A wrapper that drops some of them under `gaspi_run` starts no job of its own.
+        Launcher::Variables if has_ticket => {
+            variables::NAMES.iter().all(|it| environment::text(it).is_some())
+        }
         Launcher::Pmi => !under_open_mpi,
         Launcher::Slurm => !under_open_mpi && step_size == stated.map(|(_, size)| size),
         _ => true,

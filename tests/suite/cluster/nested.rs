@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::mpi_builds::Build;
-use super::{hosts, pure_program};
+use super::{assert_places, hosts, pure_program};
 use crate::harness::hosts::Hosts;
-use crate::harness::{Prefix, Run};
+use crate::harness::{Prefix, Run, Scratch};
 
 #[derive(Clone, Copy)]
 enum Launcher {
@@ -72,6 +72,23 @@ fn the_innermost_launcher_counts() {
         };
         check(outer, &format!("{} {options} -n 3 {}", path.display(), pure_program().display()), 3);
     }
+}
+
+#[test]
+fn a_rank_may_start_a_job_from_variables() {
+    let (Some(hosts), files) = (hosts(1), Scratch::new()) else { return };
+    let command = format!(
+        "for rank in 0 1 2; do GASPI_RANK=$rank GASPI_SOCKET=$rank GASPI_NRANKS=3 GASPI_MFILE={} {} & done",
+        files.write("machines", "localhost\n".repeat(3)).display(),
+        pure_program().display()
+    );
+    check(GaspiRun.two_ranks(&hosts).unwrap(), &command, 3);
+}
+
+#[test]
+fn a_wrapper_may_drop_variables_that_gaspi_run_does_not_need() {
+    let wrapper = ["-c", r#"unset GASPI_MFILE; "$0"; exit"#];
+    assert_places(Run::job(2, "sh").args(wrapper).arg(pure_program()).output(), &[0; 2]);
 }
 
 #[test]

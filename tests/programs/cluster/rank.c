@@ -4,6 +4,7 @@
  *   again       terminates and starts again, twice
  *   fork        lets a child exit, which runs the exit handlers
  *   run=COMMAND rank 0 runs a shell command in the job, and again after its term
+ *   idle        waits 1.5 s, after which all ranks must still be healthy
  *   lose-one    kills the last rank, which the others notice
  *   no-term, term-at-exit, quick-exit   how it ends, if not with gaspi_proc_term */
 #include <signal.h>
@@ -48,6 +49,15 @@ static void lose_last_rank(void) {
   usleep(300000);
 }
 
+static void idle(void) {
+  gaspi_rank_t size;
+  OK(gaspi_proc_num(&size));
+  gaspi_state_t states[size];
+  usleep(1500000);
+  OK(gaspi_state_vec_get(states));
+  for (int rank = 0; rank < size; rank++) CHECK(states[rank] == GASPI_STATE_HEALTHY);
+}
+
 int main(int count, char **words) {
   CHECK(count > 0);
   arguments = words + 1;
@@ -76,6 +86,7 @@ int main(int count, char **words) {
     start(timeout);
   }
   exchange();
+  if (option("idle")) idle();
   if (option("lose-one")) lose_last_rank();
   gaspi_rank_t rank;
   OK(gaspi_proc_rank(&rank));

@@ -37,7 +37,8 @@ fn a_private_network_that_comes_first_is_passed_over() {
             );
             shell(&hosts, host, &set_up);
         }
-        assert_places(job(&hosts, 2, &files).output(), &[0, 1]);
+        let job = job(&hosts, 2, &files).arg("idle").env("GASPI_RS_LINK_TIMEOUT", "2");
+        assert_places(job.output(), &[0, 1]);
     }
 }
 

@@ -78,7 +78,7 @@ fn the_innermost_launcher_counts() {
 fn a_rank_may_start_a_job_from_variables() {
     let (Some(hosts), files) = (hosts(1), Scratch::new()) else { return };
     let command = format!(
-        "for rank in 0 1 2; do GASPI_RANK=$rank GASPI_SOCKET=$rank GASPI_NRANKS=3 GASPI_MFILE={} {} & done",
+        "(for rank in 0 1 2; do GASPI_RANK=$rank GASPI_SOCKET=$rank GASPI_NRANKS=3 GASPI_MFILE={} {} & done; wait)",
         files.write("machines", "localhost\n".repeat(3)).display(),
         pure_program().display()
     );

@@ -59,6 +59,25 @@ pub unsafe fn copy_piece(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// As [`copy`], for a part of a copy of `total` bytes. It picks the method that suits the whole.
+///
+/// # Safety
+/// As for [`copy`].
+pub unsafe fn copy_part(from: *const u8, to: *mut u8, length: usize, total: usize) {
+    // As in `copy`.
+    fence(Release);
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        match total {
+            #[cfg(target_arch = "x86_64")]
+            large::LENGTH_MIN.. if length >= large::LINE => large::copy(from, to, length, total),
+            _ => ptr::copy(from, to, length),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`].
 #[inline(never)]
 unsafe fn copy_any(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller of `copy` vouches for both ranges.
@@ -66,7 +85,7 @@ unsafe fn copy_any(from: *const u8, to: *mut u8, length: usize) {
         match length {
             4 => to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
             #[cfg(target_arch = "x86_64")]
-            large::LENGTH_MIN.. => large::copy(from, to, length),
+            large::LENGTH_MIN.. => large::copy(from, to, length, length),
             _ => ptr::copy(from, to, length),
         }
     }

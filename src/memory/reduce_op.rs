@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::error;
-use crate::transport::request::Accumulation;
+use crate::transport::update::Accumulation;
 
 /// How a reduction combines two elements. Integer sums wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

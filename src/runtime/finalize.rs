@@ -109,6 +109,9 @@ fn leave_abruptly(runtime: &Runtime) {
 /// Gets everything that this rank has posted, contributed or answered to the other ranks.
 fn flush_on_exit(runtime: &Runtime) {
     runtime.rpc.finish_serving();
+    if let Err(error) = runtime.context.transport.leave_node() {
+        crate::log::line(format_args!("{error}"));
+    }
     if let Some(fabric) = runtime.context.transport.network() {
         fabric.drain();
         runtime.collectives.tend_collectives();

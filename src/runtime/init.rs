@@ -19,6 +19,7 @@ use crate::timeout::Deadline;
 use crate::transport::Transport;
 use crate::transport::rank_map::RankMap;
 use crate::transport::shm::node::Node;
+use crate::transport::shm::queued::Options;
 use crate::wire::Wire;
 use crate::{Config, Rank, Result, Timeout, os, settings};
 
@@ -101,18 +102,19 @@ fn join(session: &mut Session, config: Config) -> Result<Joined> {
     let salt = u64::take(&mut &placement.secret[..]).expect("32 bytes");
     let (launcher, wait_table) = (session.launcher(), WaitTable::new()?);
     launcher.publish_wait_table(wait_table.file());
-    let use_cma = settings::PROCESS_VM.get()?;
+    let (use_cma, oversubscribed) = (settings::PROCESS_VM.get()?, is_oversubscribed(&placement));
+    let options = Options { rank, salt, oversubscribed, use_cma };
     let runtime = Arc::new_cyclic(|handler: &Weak<Runtime>| {
         let context = Context {
             config,
             identity,
-            oversubscribed: is_oversubscribed(&placement),
+            oversubscribed,
             closed: AtomicBool::new(false),
-            transport: Transport::new(map, node, salt, handler.clone()),
+            transport: Transport::new(map, node, options, handler.clone()),
             launcher: Mutex::new(Some(launcher)),
             wait_table,
         };
-        Runtime::new(context, use_cma)
+        Runtime::new(context)
     });
     let joined = Joined(Some(Arc::clone(&runtime)));
     open(&runtime, session).map(|()| joined)

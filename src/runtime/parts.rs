@@ -42,15 +42,15 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// `use_cma` allows `process_vm_writev` and `process_vm_readv`.
-    pub(super) fn new(context: Context, use_cma: bool) -> Self {
+    pub(super) fn new(context: Context) -> Self {
         let context = Arc::new(context);
         let table = Arc::new(SegmentTable::new(&context));
+        context.transport.node_rma.set_table(Arc::<SegmentTable>::downgrade(&table));
         let rpc = Arc::new(Rpc::new(&context, &table));
         let queues = Arc::new(Queues::new(&context));
         let requests = Arc::new(Requests::new(&context, &queues));
-        let delivery = Arc::new(Delivery::new(&context, &table, &queues, &rpc, use_cma));
-        let transfers = Arc::new(Transfers::new(&context, &table, &queues, &delivery));
+        let delivery = Arc::new(Delivery::new(&context, &table, &rpc));
+        let transfers = Arc::new(Transfers::new(&context, &table, &queues));
         let atomics = Arc::new(Atomics::new(&context, &table, &rpc));
         let notifications = Arc::new(Notifications::new(&context, &table));
         let rendezvous = Arc::new(Rendezvous::new(&context, &table));

@@ -85,6 +85,7 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
         let tending = collectives.tend_collectives();
         collectives.free_deleted_groups();
         epoch::collect();
-        event.sleep(key, if tending { PROGRESS_TICK } else { IDLE_TICK });
+        let tick = if tending { PROGRESS_TICK } else { IDLE_TICK };
+        event.sleep(key, context.transport.node_rma.tend().unwrap_or(tick));
     }
 }

@@ -128,9 +128,19 @@ pub(super) fn until_polling<T>(
     } else {
         SpinBudget::new(context, deadline.timeout())
     };
+    let has_idle_core = !context.oversubscribed
+        && deadline.timeout() != Timeout::TEST
+        && !std::ptr::eq(event, context.transport.event(WaitChannel::Passive));
     loop {
         if let Some(value) = probe(&mut poll)? {
             return Ok(value);
+        }
+        if context.transport.node_rma.poll(has_idle_core) {
+            // Ranks of this node have work for this one, so stay awake to serve more of it.
+            waiter.began = waiter.began.filter(|_| !has_idle_core);
+            if let Some(value) = probe(&mut poll)? {
+                return Ok(value);
+            }
         }
         if !pause.spin() {
             pause = waiter.pause(&mut poll)?;
@@ -205,7 +215,7 @@ impl Waiter<'_> {
     }
 
     fn poll(&self) -> bool {
-        self.fabric.is_some_and(Fabric::poll)
+        self.context.transport.node_rma.advance() | self.fabric.is_some_and(Fabric::poll)
     }
 
     fn report_wait(&mut self, text: String) {

@@ -48,6 +48,12 @@ impl EventCount {
         }
     }
 
+    /// Only a hint, so it orders nothing.
+    #[inline]
+    pub fn has_sleeper(&self) -> bool {
+        self.0.load(Relaxed) & SLEEPER != 0
+    }
+
     #[cold]
     fn wake_sleepers(&self, word: u32) {
         // If this fails, another waker has changed the word and wakes them.

@@ -3,44 +3,44 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
 
-use super::request::{Accumulation, DataLocation, Update};
+use super::descriptor::DataLocation;
 use super::shm::accumulate_locks::{AccumulateLocks, IfLocked};
-use super::shm::cma;
 use super::shm::node::Node;
+use super::update::{Accumulation, Update};
 use crate::Result;
+use crate::error::ensure;
 use crate::memory::copy::copy;
 use crate::memory::notifications::{NotificationArray, SummarySeqlock};
 use crate::memory::reduce_op::Combine;
 use crate::memory::shared_segment::{SharedSegment, State};
 use crate::memory::snapshot::{settle, with_snapshot};
+use crate::os::mapped_ranges;
 use crate::os::memory;
-use crate::sync::lock;
+use crate::sync::{epoch, lock};
 
 /// Where the bytes are.
 enum Backing {
-    Home,
+    /// In the segment's own shared memory.
+    Shared,
     /// In another segment of this rank, whose memory this keeps.
-    Inside {
-        parent: Arc<SharedSegment>,
-        notifications: u32,
-        offset: u64,
-    },
+    Inside { parent: Arc<SharedSegment>, notifications: u32, offset: u64 },
     /// In the program's own memory. The number counts the copies that serve peers right now.
     User(AtomicU32),
 }
 
-/// A byte range and its notifications. The memory stays valid until the region is dropped, or, if
+/// A byte range and its notifications. The memory stays valid until the segment is dropped, or, if
 /// it is the user's, until it has been withdrawn.
 pub struct LocalSegment {
     generation: u64,
     address: *mut u8,
     size: u64,
-    /// These two point into `home`.
-    cells: NotificationArray<'static>,
+    /// These two point into `shared`.
+    notifications: NotificationArray<'static>,
     state: State<'static>,
-    tidying: SummarySeqlock,
-    home: Arc<SharedSegment>,
+    summary_lock: SummarySeqlock,
+    shared: Arc<SharedSegment>,
     backing: Backing,
     node: Arc<Node>,
 }
@@ -58,15 +58,16 @@ impl LocalSegment {
         size: u64,
     ) -> Result<Self> {
         memory::check_capacity(size)?;
-        let home = SharedSegment::allocate(&node.pool, notifications, size)?;
-        let address = home.data(0, size).expect("allocated with that size");
-        Ok(Self::new(node, generation, home, Backing::Home, address, size))
+        let shared = SharedSegment::allocate(&node.pool, notifications, size)?;
+        let address = shared.data(0, size).expect("allocated with that size");
+        Ok(Self::new(node, generation, shared, Backing::Shared, address, size))
     }
 
-    /// A region on existing memory. If that lies in one of `others`, peers can map it too.
+    /// A segment on existing memory. If that lies in one of `others`, peers can map it too. Memory
+    /// that the CPU cannot write is refused.
     ///
     /// # Safety
-    /// The memory must be writable until the region is withdrawn.
+    /// The memory must be writable until the segment is withdrawn.
     pub unsafe fn bind<'a>(
         node: &Arc<Node>,
         generation: u64,
@@ -74,34 +75,46 @@ impl LocalSegment {
         (address, size): (*mut u8, u64),
         mut others: impl Iterator<Item = &'a Self>,
     ) -> Result<Self> {
+        mapped_ranges::check_writable(address.addr(), size as usize)?;
         crate::os::checkers::mark_initialised(address.addr(), size as usize);
         let inside = others.find_map(|other| {
             let (parent, notifications) = match &other.backing {
                 Backing::Inside { parent, notifications, .. } => (parent, *notifications),
-                _ => (&other.home, other.cells.cells.len() as u32),
+                _ => (&other.shared, other.notifications.len() as u32),
             };
             let offset = parent.offset_of(address, size)?;
             Some(Backing::Inside { parent: Arc::clone(parent), notifications, offset })
         });
         let backing = inside.unwrap_or(Backing::User(AtomicU32::new(0)));
-        let home = SharedSegment::allocate(&node.pool, notifications, 0)?;
-        Ok(Self::new(node, generation, home, backing, address, size))
+        let shared = SharedSegment::allocate(&node.pool, notifications, 0)?;
+        Ok(Self::new(node, generation, shared, backing, address, size))
     }
 
     fn new(
         node: &Arc<Node>,
         generation: u64,
-        home: SharedSegment,
+        shared: SharedSegment,
         backing: Backing,
         address: *mut u8,
         size: u64,
     ) -> Self {
-        let home = Arc::new(home);
-        // SAFETY: the region keeps the home, and lends its parts only for as long as it is borrowed.
-        let lasting = unsafe { &*Arc::as_ptr(&home) };
-        let (cells, state, node) = (lasting.notifications(), lasting.state(), Arc::clone(node));
-        let tidying = SummarySeqlock::default();
-        Self { generation, address, size, cells, state, tidying, home, backing, node }
+        let shared = Arc::new(shared);
+        // SAFETY: the segment keeps the mapping, and lends its parts only for as long as it is borrowed.
+        let lasting = unsafe { &*Arc::as_ptr(&shared) };
+        let (notifications, state, node) =
+            (lasting.notifications(), lasting.state(), Arc::clone(node));
+        let summary_lock = SummarySeqlock::default();
+        Self {
+            generation,
+            address,
+            size,
+            notifications,
+            state,
+            summary_lock,
+            shared,
+            backing,
+            node,
+        }
     }
 
     /// Unique among all segments that this rank ever has in this job. Never 0.
@@ -122,12 +135,12 @@ impl LocalSegment {
 
     #[inline]
     pub fn shared(&self) -> &SharedSegment {
-        &self.home
+        &self.shared
     }
 
     #[inline]
     pub fn notifications(&self) -> NotificationArray<'_> {
-        self.cells
+        self.notifications
     }
 
     #[inline]
@@ -135,7 +148,7 @@ impl LocalSegment {
         self.state.is_live()
     }
 
-    /// Whether the memory is the program's, so that the region does not keep it alive.
+    /// Whether the memory is the program's, so that the segment does not keep it alive.
     pub fn is_borrowed(&self) -> bool {
         matches!(self.backing, Backing::User(_))
     }
@@ -143,7 +156,7 @@ impl LocalSegment {
     /// How ranks of this node reach the bytes.
     pub fn location(&self) -> DataLocation {
         match self.backing {
-            Backing::Home => DataLocation::Shared,
+            Backing::Shared => DataLocation::Shared,
             Backing::Inside { ref parent, notifications, offset } => {
                 DataLocation::Inside { parent: parent.range(), notifications, offset }
             }
@@ -154,7 +167,7 @@ impl LocalSegment {
     /// The lowest notification of `range` that is set. The range must exist.
     #[inline]
     pub fn find(&self, range: std::ops::Range<usize>) -> Option<u32> {
-        self.cells.find(range, &self.tidying)
+        self.notifications.find(range, &self.summary_lock)
     }
 
     /// Runs `access` on the address of a range, unless it does not fit or the segment is deleted.
@@ -172,7 +185,7 @@ impl LocalSegment {
         let run = || self.is_live().then(|| access(self.address.wrapping_add(offset as usize)));
         let Backing::User(users) = &self.backing else { return run() };
         users.fetch_add(1, Relaxed);
-        // Pairs with the fence in `cma::revoke`: `withdraw` sees the count, or this the deletion.
+        // Pairs with the fence in `withdraw`: that sees the count, or this the deletion.
         fence(SeqCst);
         let result = run();
         // Pairs with the Acquire load in `withdraw`.
@@ -197,7 +210,13 @@ impl LocalSegment {
         self.access(offset, length, load).inspect(|()| settle(bytes)).is_some()
     }
 
-    /// Combines whole elements into the region, and gives the number of bytes at the end that it
+    pub fn accumulate_locks(&self) -> &AccumulateLocks {
+        // No peer maps the program's memory, so a stopped one must not be able to hold its locks.
+        static PRIVATE: LazyLock<AccumulateLocks> = LazyLock::new(AccumulateLocks::default);
+        if self.is_borrowed() { &PRIVATE } else { &self.node.own().accumulate_locks }
+    }
+
+    /// Combines whole elements into the segment, and gives the number of bytes at the end that it
     /// left out. `None` as for `store`.
     pub fn accumulate(
         &self,
@@ -206,18 +225,11 @@ impl LocalSegment {
         how: &Accumulation,
         if_locked: IfLocked,
     ) -> Option<usize> {
-        // No peer maps the program's memory, so a stopped one must not be able to hold its locks.
-        static PRIVATE: LazyLock<AccumulateLocks> = LazyLock::new(AccumulateLocks::default);
         let combine = Combine::decode(*how)?;
-        let accumulate_locks = if let Backing::User(_) = self.backing {
-            &PRIVATE
-        } else {
-            &self.node.own().accumulate_locks
-        };
         // SAFETY: `access` gives the address of that many bytes of live memory.
         let run = |target: *mut u8| unsafe {
             let (target, source) = ((target, target.addr() as u64), (bytes.as_ptr(), bytes.len()));
-            accumulate_locks.accumulate(&self.node, combine, target, source, if_locked)
+            self.accumulate_locks().accumulate(&*self.node, combine, target, source, if_locked)
         };
         self.access(offset, bytes.len(), run)
     }
@@ -259,18 +271,34 @@ impl LocalSegment {
     /// Publishes earlier stores and wakes the waiters. False if there is no such notification.
     #[inline]
     pub fn notify(&self, id: u32, value: u32) -> bool {
-        self.cells.set(id, value)
+        self.notifications.set(id, value)
     }
 
-    /// Deletes the segment. Afterwards nothing that serves a peer touches the program's memory.
-    pub fn withdraw(&self) {
-        self.home.mark_deleted();
-        if let Backing::User(users) = &self.backing {
-            cma::revoke(&self.node, &self.home);
-            // Pairs with the Release decrement in `access`.
-            while users.load(Acquire) != 0 {
-                std::thread::yield_now();
+    /// Deletes the segment. After success, nothing touches the program's memory any more. It fails
+    /// if a rank of this node is still inside a copy at the time `limit`.
+    pub fn withdraw(&self, limit: Instant) -> Result<()> {
+        self.shared.mark_deleted();
+        let Backing::User(users) = &self.backing else { return Ok(()) };
+        // This rank's own threads copy on the fast path without counting themselves.
+        epoch::await_fast_guards();
+        // Pairs with the fence in `access`, and with the one in `CmaSlot::publish`.
+        fence(SeqCst);
+        // Pairs with the Release decrement in `access`.
+        while users.load(Acquire) != 0 {
+            std::thread::yield_now();
+        }
+        let (segment, mut revoked) = (self.shared.range().address, true);
+        for rank in self.node.ranks() {
+            for slot in &rank.cma_slots {
+                revoked &= slot.revoke(segment, limit, || rank.liveness.is_dead());
             }
         }
+        ensure!(
+            revoked,
+            General,
+            "a rank of this node is stuck in a copy, which may still change the memory at {:?}",
+            self.address
+        );
+        Ok(())
     }
 }

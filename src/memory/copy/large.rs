@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::LazyLock;
 
 pub const LENGTH_MIN: usize = 512 << 10;
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 /// The processor's own prefetching stops at each page's end.
 const LOOK_AHEAD: usize = 8 << 10;
 /// Processors without AVX-512 do better with lines that bypass their outer caches.
@@ -22,13 +22,17 @@ static THRESHOLD: LazyLock<usize> = LazyLock::new(|| {
     (kibibytes.unwrap_or(32 << 10) * 512).clamp(4 << 20, 32 << 20)
 });
 
+/// Copies at least a line, as a part of a copy of `total` bytes.
+///
+/// # Safety
+/// Both ranges must be mapped, the target writably.
 #[inline(never)]
-pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
-    // SAFETY: the caller of `super::copy` vouches for both ranges.
+pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize, total: usize) {
+    // SAFETY: the caller vouches for both ranges.
     unsafe {
         if from.addr().abs_diff(to.addr()) < length {
             ptr::copy(from, to, length);
-        } else if length >= *THRESHOLD {
+        } else if total >= *THRESHOLD {
             stream(from, to, length);
         } else if (from.addr() ^ to.addr()).is_multiple_of(LINE)
             && is_x86_feature_detected!("ermsb")

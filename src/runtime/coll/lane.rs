@@ -83,6 +83,7 @@ impl Lane {
     /// Starts the round whose contribution has been staged.
     #[inline(always)]
     pub(super) fn begin(&mut self, coll: &Collectives, call: Call) {
+        coll.context.transport.node_rma.flush();
         (self.number, self.added) = (self.number + 1, 0);
         if self.team.spans_nodes() {
             self.recovery = None;

@@ -44,7 +44,7 @@ fn post(
     let (own, target) = fast.ends(rank, &first)?;
     fast.bytes(own, target, &first)?;
     share_segments(list.clone(), &first).then_some(())?;
-    // Copies of the views stay in registers, whatever the pieces overwrite.
+    // Copies of the mappings stay in registers, whatever the pieces overwrite.
     let ends = Ends { direction, own: *own, target: *target };
     let is_even = list.clone().fold(0, |other, piece| other | (piece.size ^ first.size)) == 0;
     let fits = match is_even {
@@ -54,15 +54,16 @@ fn post(
     fits.then_some(())?;
     let notified = match notification {
         Some(Notification { segment, id, value }) => {
-            let near = match direction {
+            let mapped = match direction {
                 Direction::Write => fast.target(segment, rank)?,
                 Direction::Read => fast.own(segment)?,
             };
-            accepts(near, id, value).map(|()| Some((near, id, value)))?
+            accepts(mapped, id, value).map(|()| Some((mapped, id, value)))?
         }
         None => None,
     };
-    fast.reserve(queue, list.len() as u32 + u32::from(notified.is_some()))?;
+    let slots = list.len() as u32 + u32::from(notified.is_some());
+    fast.reserve(queue, slots)?;
     // A constant size makes the copy of one or two numbers a single load and store.
     match is_even.then_some(first.size) {
         Some(4) => ends.copy_evenly(list, 4),
@@ -71,9 +72,11 @@ fn post(
         Some(size) => ends.copy_evenly(list, size),
         None => ends.copy(list),
     }
-    let served = direction == Direction::Write || fast.confirm_read(target, rank, queue);
-    if let Some((near, id, value)) = notified.filter(|_| served) {
-        near.cells.set(id, value);
+    if direction == Direction::Read {
+        fast.confirm_read(target, queue, slots)?;
+    }
+    if let Some((mapped, id, value)) = notified {
+        mapped.notifications.set(id, value);
     }
     Some(())
 }

@@ -14,10 +14,11 @@ use super::wait::SpinBudget;
 use crate::memory::reduce_op::Combine;
 use crate::sync::epoch::FastGuard;
 use crate::transport::remote_segment::{Bytes, MappedSegment};
-use crate::transport::request::{DataLocation, Direction, Failure, Update};
+use crate::transport::request::{Direction, Update};
+use crate::transport::shm::queued::SHARED_COPY_MIN;
 use crate::{Rank, Timeout};
 
-/// The runtime, and the guard that keeps it and its views.
+/// The runtime, and the guard that keeps it and its mappings.
 #[derive(Clone, Copy)]
 struct FastPath<'a> {
     runtime: &'a Runtime,
@@ -40,7 +41,7 @@ impl<'a> FastPath<'a> {
     #[inline(always)]
     fn target(self, segment: u8, rank: Rank) -> Option<&'a MappedSegment<'a>> {
         Some(self.runtime.table.get(self.guard, segment, rank)?.mapped_or_empty())
-            .filter(|near| near.is_served())
+            .filter(|mapped| mapped.is_served())
     }
 
     /// The local and remote bytes of a transfer that is not empty.
@@ -51,8 +52,9 @@ impl<'a> FastPath<'a> {
         target: &'a MappedSegment<'a>,
         transfer: &Transfer,
     ) -> Option<(Bytes<'a>, Bytes<'a>)> {
-        let size = Some(transfer.size)
-            .filter(|size| size.wrapping_sub(1) < self.runtime.context.config.transfer_size_max)?;
+        // A larger write may be shared with the target, which the general path arranges.
+        let limit = self.runtime.context.config.transfer_size_max.min(SHARED_COPY_MIN - 1);
+        let size = Some(transfer.size).filter(|size| size.wrapping_sub(1) < limit)?;
         Some((own.bytes(transfer.local_offset, size)?, target.bytes(transfer.remote_offset, size)?))
     }
 
@@ -70,31 +72,32 @@ impl<'a> FastPath<'a> {
         self.runtime.queues.get(queue)?.try_reserve_fast(self.guard, slots).then_some(())
     }
 
-    /// Whether a read has succeeded. If not, the queue's next wait fails.
+    /// After a read: `None`, with its slots given back, if the segment was deleted meanwhile. The
+    /// general path then makes it fail.
     #[inline(always)]
-    fn confirm_read(self, target: &MappedSegment<'_>, rank: Rank, queue: u8) -> bool {
-        let served = target.outlived_read();
-        if !served && let Some(queue) = self.runtime.queues.get(queue) {
-            queue.fail(Failure::Unserved(rank));
+    fn confirm_read(self, target: &MappedSegment<'_>, queue: u8, slots: u32) -> Option<()> {
+        if target.outlived_read() {
+            return Some(());
         }
-        served
+        self.runtime.queues.get(queue)?.try_unreserve_fast(self.guard, slots);
+        None
     }
 
     #[inline(always)]
     fn update(self, (segment, offset, rank): (u8, u64, Rank), update: Update) -> Option<u64> {
-        let view = self.runtime.table.get(self.guard, segment, rank)?;
-        let target = view.mapped_or_empty();
+        let found = self.runtime.table.get(self.guard, segment, rank)?;
+        let target = found.mapped_or_empty();
         let word =
             target.word(offset).filter(|_| target.is_served() && offset.is_multiple_of(8))?;
         let old = update.apply(word);
         // If the segment went first, the general path reports that.
-        view.outlived_update(word, update, old).then_some(old)
+        found.outlived_update(word, update, old).then_some(old)
     }
 }
 
 #[inline(always)]
 fn accepts(target: &MappedSegment<'_>, id: u32, value: u32) -> Option<()> {
-    (value != 0 && (id as usize) < target.cells.cells.len()).then_some(())
+    (value != 0 && (id as usize) < target.notifications.len()).then_some(())
 }
 
 #[inline(always)]
@@ -121,8 +124,7 @@ pub fn read(rank: Rank, transfer: &Transfer, queue: u8) -> bool {
             let (local, remote) = fast.bytes(own, target, transfer)?;
             fast.reserve(queue, 1)?;
             local.transfer(Direction::Read, remote);
-            fast.confirm_read(target, rank, queue);
-            Some(())
+            fast.confirm_read(target, queue, 1)
         },
     )
     .is_some()
@@ -138,7 +140,7 @@ pub fn write_notify(rank: Rank, transfer: &Transfer, id: u32, value: u32, queue:
             accepts(target, id, value)?;
             fast.reserve(queue, 1)?;
             local.transfer(Direction::Write, remote);
-            target.cells.set(id, value);
+            target.notifications.set(id, value);
             Some(())
         },
     )
@@ -155,9 +157,8 @@ pub fn read_notify(rank: Rank, transfer: &Transfer, id: u32, queue: u8) -> bool 
             accepts(own, id, 1)?;
             fast.reserve(queue, 1)?;
             local.transfer(Direction::Read, remote);
-            if fast.confirm_read(target, rank, queue) {
-                own.cells.set(id, 1);
-            }
+            fast.confirm_read(target, queue, 1)?;
+            own.notifications.set(id, 1);
             Some(())
         },
     )
@@ -172,7 +173,7 @@ pub fn notify(rank: Rank, notification: Notification, queue: u8) -> bool {
             let target = fast.target(notification.segment, rank)?;
             accepts(target, notification.id, notification.value)?;
             fast.reserve(queue, 1)?;
-            target.cells.set(notification.id, notification.value);
+            target.notifications.set(notification.id, notification.value);
             Some(())
         },
     )
@@ -186,21 +187,21 @@ pub fn accumulate(rank: Rank, transfer: &Transfer, how: Combine, queue: u8) -> b
         |fast| {
             let (FastPath { runtime, guard }, Transfer { remote_offset, size, .. }) =
                 (fast, *transfer);
-            let view = runtime.table.get(guard, transfer.remote_segment, rank)?;
-            let (own, target) = (fast.own(transfer.local_segment)?, view.mapped_or_empty());
+            let found = runtime.table.get(guard, transfer.remote_segment, rank)?;
+            let (own, target) = (fast.own(transfer.local_segment)?, found.mapped_or_empty());
             let (local, remote) = fast.bytes(own, target, transfer)?;
-            let is_shared = target.is_served() && view.descriptor.location != DataLocation::User;
+            let is_shared = target.is_served() && !found.is_user_memory();
             (is_shared && transfer.is_aligned_for(how.datatype)).then_some(())?;
             let accumulate_locks = &runtime.context.transport.node.ranks()
                 [runtime.context.transport.map.local_rank(rank)?]
             .accumulate_locks;
             let stripe = accumulate_locks.try_lock(
-                &runtime.context.transport.node,
-                view.descriptor.address + remote_offset,
+                &*runtime.context.transport.node,
+                found.descriptor.address + remote_offset,
                 size,
             )?;
             fast.reserve(queue, 1)?;
-            // SAFETY: both ranges were checked against views that the guard keeps.
+            // SAFETY: both ranges were checked against mappings that the guard keeps.
             unsafe { how.run(remote.start(), remote.start(), local.start(), size as usize) };
             drop(stripe);
             Some(())
@@ -224,22 +225,19 @@ pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Op
     attempt(
         #[inline(always)]
         |fast| {
-            let region = fast.runtime.table.own(fast.guard, segment)?.local()?;
+            let local = fast.runtime.table.own(fast.guard, segment)?.local()?;
             let range = begin as usize..begin as usize + count as usize;
-            (count > 0 && range.end <= region.notifications().len()).then_some(())?;
-            // What may come from another node needs the general path to fetch it.
-            let runtime = fast.runtime;
-            let is_alone =
-                runtime.context.transport.node.size == usize::from(runtime.context.identity.size);
-            let mut pause = SpinBudget::new(
-                &runtime.context,
-                if is_alone && !at_once { Timeout::BLOCK } else { Timeout::TEST },
-            );
+            (count > 0 && range.end <= local.notifications().len()).then_some(())?;
+            let context = &fast.runtime.context;
+            // Writes to user memory come as requests, which only the general path serves.
+            let spins = !at_once && !local.is_borrowed();
+            let mut pause =
+                SpinBudget::new(context, if spins { Timeout::BLOCK } else { Timeout::TEST });
             loop {
-                if let Some(id) = region.find(range.clone()) {
+                if let Some(id) = local.find(range.clone()) {
                     return Some(id);
                 }
-                pause.spin().then_some(())?;
+                (!context.transport.may_have_work() && pause.spin()).then_some(())?;
             }
         },
     )
@@ -250,8 +248,10 @@ pub fn notify_reset(segment: u8, id: u32) -> Option<u32> {
     attempt(
         #[inline(always)]
         |fast| {
-            let value = fast.own(segment)?.cells.reset(id)?;
-            (value != 0 || !fast.runtime.context.oversubscribed).then_some(value)
+            let value = fast.own(segment)?.notifications.reset(id)?;
+            let context = &fast.runtime.context;
+            (value != 0 || !context.oversubscribed && !context.transport.may_have_work())
+                .then_some(value)
         },
     )
 }

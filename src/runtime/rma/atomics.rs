@@ -9,8 +9,10 @@ use crate::runtime::context::Context;
 use crate::runtime::segments::table::SegmentTable;
 use crate::runtime::wait;
 use crate::sync::epoch::Guard;
-use crate::transport::remote_segment::{RemoteSegment, Route};
-use crate::transport::request::{Failure, Update};
+use crate::timeout::Deadline;
+use crate::transport::Atomic;
+use crate::transport::request::Update;
+use crate::transport::shm::node::WaitChannel;
 use crate::wire::Wire;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
@@ -58,38 +60,35 @@ impl Atomics {
 
     fn update(&self, segment: u8, offset: u64, rank: Rank, update: Update) -> Result<u64> {
         let guard = Guard::new();
-        let view = self
+        let remote = self
             .table
             .check_remote(&guard, (segment, rank), offset, 8)?
             .ok_or(ErrorKind::RemoteOffset)?;
         ensure!(offset.is_multiple_of(8), Unaligned, "offset {offset} is not a multiple of 8");
-        if let Some(outcome) = update_near(view, rank, offset, update) {
-            return Ok(outcome?);
-        }
-        let descriptor = view.descriptor;
+        let (transport, descriptor) = (&self.context.transport, remote.descriptor);
+        let atomic = transport.start_atomic(rank, remote, offset, update);
         drop(guard);
-        let reply =
-            self.rpc.call((rank, &descriptor), offset, Request::Update { update }, &[])??;
-        u64::from_bytes(&reply)
-            .ok_or_else(|| error!(Device, "rank {rank} sent an unreadable reply"))
+        let mut queued = match atomic {
+            Atomic::Done(outcome) => return Ok(outcome?),
+            Atomic::Queued(queued) => queued,
+            Atomic::NeedsMessage => {
+                let reply = self.rpc.call(
+                    (rank, &descriptor),
+                    offset,
+                    Request::Update { update },
+                    &[],
+                )??;
+                let old = u64::from_bytes(&reply);
+                return old.ok_or_else(|| error!(Device, "rank {rank} sent an unreadable reply"));
+            }
+        };
+        // The owner may run the atomic at any time, so the call cannot give up on it.
+        let (event, deadline) =
+            (transport.event(WaitChannel::Progress), Deadline::new(Timeout::BLOCK));
+        let outcome = wait::until(&self.context, event, &deadline, |poll| {
+            poll.describe(|| format!("an atomic that rank {rank} has to run"));
+            Ok(transport.poll_atomic(&mut queued))
+        });
+        Ok(outcome??)
     }
-}
-
-/// `None` if only the owner can do it.
-fn update_near(
-    view: &RemoteSegment,
-    rank: Rank,
-    offset: u64,
-    update: Update,
-) -> Option<Result<u64, Failure>> {
-    if let Route::Own(region) = &view.route {
-        return Some(region.update(offset, update).ok_or(Failure::Unserved(rank)));
-    }
-    let near = view.mapped()?;
-    if near.owner.is_dead() {
-        return Some(Err(Failure::Dead(rank)));
-    }
-    let word = near.word(offset)?;
-    let old = near.state.is_live().then(|| update.apply(word));
-    Some(old.filter(|old| view.outlived_update(word, update, *old)).ok_or(Failure::Unserved(rank)))
 }

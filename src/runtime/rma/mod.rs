@@ -6,4 +6,5 @@ pub mod notifications;
 pub mod operation;
 pub mod post;
 pub mod queue;
+mod request_log;
 pub mod requests;

@@ -37,24 +37,24 @@ impl Notifications {
         timeout: Timeout,
     ) -> Result<Option<u32>> {
         let guard = Guard::new();
-        let region = self.table.local(&guard, segment)?;
+        let local = self.table.local(&guard, segment)?;
         let range = begin as usize..begin as usize + count as usize;
-        let limit = region.notifications().len();
+        let limit = local.notifications().len();
         ensure!(
             range.end <= limit,
             NotificationId,
             "notifications {range:?} do not end below {limit}"
         );
-        let found = region.find(range.clone());
+        let found = local.find(range.clone());
         if found.is_some() || count == 0 {
             return Ok(found);
         }
-        let region = Arc::clone(region);
+        let local = Arc::clone(local);
         drop(guard);
-        wait::until(&self.context, region.notifications().event, &Deadline::new(timeout), |poll| {
-            let found = region.find(range.clone());
+        wait::until(&self.context, local.notifications().event, &Deadline::new(timeout), |poll| {
+            let found = local.find(range.clone());
             if found.is_none() && poll.check_failures {
-                ensure!(region.is_live(), Segment, "segment {segment} was deleted during the wait");
+                ensure!(local.is_live(), Segment, "segment {segment} was deleted during the wait");
                 let last = range.end - 1;
                 poll.describe(|| {
                     format!("notify_waitsome on segment {segment}: notifications {begin} to {last}")
@@ -67,8 +67,13 @@ impl Notifications {
     /// Clears a notification, and gives what it held.
     pub fn reset(&self, segment: u8, id: u32) -> Result<u32> {
         let guard = Guard::new();
-        let cells = self.table.local(&guard, segment)?.notifications();
-        let value = cells.reset(id).ok_or_else(|| no_such_notification(id, cells.cells.len()))?;
+        let notifications = self.table.local(&guard, segment)?.notifications();
+        let reset =
+            || notifications.reset(id).ok_or_else(|| no_such_notification(id, notifications.len()));
+        let mut value = reset()?;
+        if value == 0 && self.context.transport.poll() {
+            value = reset()?;
+        }
         drop(guard);
         if value == 0 {
             wait::after_empty_poll(&self.context);

@@ -1,9 +1,9 @@
-//! WaitEntry writes, reads and notifications: the checks, and the slots that they take.
+//! Posting writes, reads and notifications: the checks, and the slots that they take.
 
+use std::cell::Cell;
 use std::iter;
 use std::sync::Arc;
 
-use super::delivery::Delivery;
 use super::notifications::no_such_notification;
 use super::operation::{Mode, Notification, Post, Transfer};
 use super::queue::{Queue, Queues};
@@ -12,14 +12,14 @@ use crate::memory::reduce_op::Combine;
 use crate::runtime::context::Context;
 use crate::runtime::segments::table::SegmentTable;
 use crate::sync::epoch::Guard;
-use crate::sync::lock;
-use crate::transport::ofi::Ticket;
+use crate::transport::Ticket;
+use crate::transport::operation::{Action, Operation};
 use crate::transport::request::{Direction, Failure};
 use crate::transport::shm::node::WaitChannel;
-use crate::{ErrorKind, Rank, Result, log};
+use crate::{ErrorKind, Rank, Result};
 
-/// The steps of the longest list, with its notification.
-const LIST_STEPS: usize = 256;
+/// The operations of the longest list, with its notification.
+const LIST_OPERATIONS: usize = 256;
 
 fn check_value(notification: Option<Notification>) -> Result<()> {
     let unset = notification.is_some_and(|notification| notification.value == 0);
@@ -45,22 +45,11 @@ pub struct Transfers {
     context: Arc<Context>,
     table: Arc<SegmentTable>,
     queues: Arc<Queues>,
-    delivery: Arc<Delivery>,
 }
 
 impl Transfers {
-    pub fn new(
-        context: &Arc<Context>,
-        table: &Arc<SegmentTable>,
-        queues: &Arc<Queues>,
-        delivery: &Arc<Delivery>,
-    ) -> Self {
-        Self {
-            context: Arc::clone(context),
-            table: Arc::clone(table),
-            queues: Arc::clone(queues),
-            delivery: Arc::clone(delivery),
-        }
+    pub fn new(context: &Arc<Context>, table: &Arc<SegmentTable>, queues: &Arc<Queues>) -> Self {
+        Self { context: Arc::clone(context), table: Arc::clone(table), queues: Arc::clone(queues) }
     }
 
     /// Copies to `rank`. The source may be reused after [`Queues::wait`].
@@ -157,9 +146,84 @@ impl Transfers {
     #[inline]
     pub(crate) fn post_one(&self, post: Post, transfer: &Transfer) -> Result<()> {
         let guard = Guard::new();
-        self.delivery
-            .try_post_inter_node_fast(&guard, post, transfer)
+        self.try_post_valid(&guard, post, transfer)
             .map_or_else(|| self.check_and_post(&guard, post, transfer), Ok)
+    }
+
+    /// Posts a valid plain transfer with one look at each segment. `None` for all else.
+    #[inline(always)]
+    fn try_post_valid(&self, guard: &Guard, post: Post, transfer: &Transfer) -> Option<()> {
+        let transport = &self.context.transport;
+        let mut operation = self.operation(guard, post, transfer)?;
+        let is_valid = matches!(post.mode, Mode::Plain)
+            && (1..=self.context.config.transfer_size_max).contains(&transfer.size)
+            && transport.is_current(post.rank, operation.remote);
+        is_valid.then_some(())?;
+        if let Some(Notification { id, value, .. }) = post.notification {
+            let count = match post.direction {
+                Direction::Write => operation.remote.descriptor.notifications,
+                Direction::Read => operation.local?.notifications().len() as u32,
+            };
+            operation.notification = Some((id < count && value != 0).then_some((id, value))?);
+        }
+        let queue = self.queues.get(post.queue)?;
+        let ahead = queue.reserve(1)?;
+        let ticket =
+            transport.post::<2>(&*self.table, post.queue, post.rank, iter::once(operation));
+        if !ticket.has_succeeded() {
+            queue.with_log(|log| log.push_untagged(ahead, 1, ticket));
+        }
+        Some(())
+    }
+
+    /// The operation for a transfer, if both of its ranges fit their segments.
+    #[inline(always)]
+    fn operation<'a>(
+        &'a self,
+        guard: &'a Guard,
+        post: Post,
+        transfer: &Transfer,
+    ) -> Option<Operation<'a>> {
+        let Transfer { local_segment, local_offset, remote_offset, size, .. } = *transfer;
+        let local = self.table.own(guard, local_segment)?.local()?;
+        let remote = self.table.get(guard, transfer.remote_segment, post.rank)?;
+        let fits = local_offset.checked_add(size)? <= local.size()
+            && remote_offset.checked_add(size)? <= remote.descriptor.size;
+        let action = match post.mode {
+            Mode::Accumulate(how) => Action::Accumulate(how),
+            _ => post.direction.into(),
+        };
+        let (local, notification) = (Some(local), None);
+        fits.then_some(Operation {
+            action,
+            local,
+            local_segment,
+            local_offset,
+            remote,
+            remote_offset,
+            size,
+            notification,
+        })
+    }
+
+    /// The operation that only sets a post's notification.
+    fn notifying<'a>(&'a self, guard: &'a Guard, post: Post) -> Option<Operation<'a>> {
+        let Notification { segment, id, value } = post.notification?;
+        let remote = self.table.get(guard, segment, self.notified_rank(post))?;
+        Some(Operation {
+            action: post.direction.into(),
+            local: remote.local(),
+            local_segment: segment,
+            local_offset: 0,
+            remote,
+            remote_offset: 0,
+            size: 0,
+            notification: Some((id, value)),
+        })
+    }
+
+    fn notified_rank(&self, post: Post) -> Rank {
+        if post.direction == Direction::Read { self.context.identity.rank } else { post.rank }
     }
 
     #[inline(never)]
@@ -195,7 +259,7 @@ impl Transfers {
             slots += u32::from(transfer.size > 0);
         }
         self.context.check_rank(post.rank)?;
-        self.accept::<LIST_STEPS>(&guard, post, list, queue, slots)
+        self.accept::<LIST_OPERATIONS>(&guard, post, list, queue, slots)
     }
 
     #[inline]
@@ -217,22 +281,21 @@ impl Transfers {
 
     fn check_notification(&self, guard: &Guard, post: Post) -> Result<()> {
         let Some(Notification { segment, id, .. }) = post.notification else { return Ok(()) };
-        let rank =
-            if post.direction == Direction::Read { self.context.identity.rank } else { post.rank };
-        let view = self.table.remote(guard, segment, rank)?;
-        let count =
-            view.map_or(self.context.config.notification_num, |view| view.descriptor.notifications);
+        let rank = self.notified_rank(post);
+        let remote = self.table.remote(guard, segment, rank)?;
+        let count = remote
+            .map_or(self.context.config.notification_num, |remote| remote.descriptor.notifications);
         if id >= count {
             return Err(no_such_notification(id, count as usize));
         }
-        view.map(drop).ok_or_else(|| {
+        remote.map(drop).ok_or_else(|| {
             error!(Segment, "segment {segment} of rank {rank} is not available here")
         })
     }
 
-    /// The last checks, then the work: at most `STEPS` elements and notifications.
+    /// The last checks, then the work: at most `OPERATIONS` elements and notifications.
     #[inline]
-    fn accept<const STEPS: usize>(
+    fn accept<const OPERATIONS: usize>(
         &self,
         guard: &Guard,
         post: Post,
@@ -241,34 +304,46 @@ impl Transfers {
         slots: u32,
     ) -> Result<()> {
         self.check_notification(guard, post)?;
-        let (tag, has_room) = match post.mode {
-            Mode::Submitted { tag: None } => (None, queue.reserve(1)),
-            Mode::Submitted { tag } => (tag, queue.reserve_tagged()),
-            _ => (None, slots == 0 || queue.reserve(slots)),
+        let is_empty = slots == 0;
+        let (tag, slots, ahead) = match post.mode {
+            Mode::Submitted { tag: None } => (None, 1, queue.reserve(1)),
+            Mode::Submitted { tag } => (tag, 1, queue.reserve_tagged().then_some(0)),
+            _ if is_empty => return Ok(()),
+            _ => (None, slots, queue.reserve(slots)),
         };
-        if !has_room {
-            return Err(ErrorKind::QueueFull.into());
+        let ahead = ahead.ok_or(ErrorKind::QueueFull)?;
+
+        // A segment may have been replaced since the checks. Then a write is dropped, and a read fails.
+        let is_unserved = Cell::new(false);
+        let transfers = list.filter(|transfer| transfer.size > 0).filter_map(|transfer| {
+            let operation = self.operation(guard, post, &transfer);
+            is_unserved
+                .set(is_unserved.get() || operation.is_none() && post.direction == Direction::Read);
+            operation
+        });
+        let notifying = self.notifying(guard, post).into_iter().filter(|_| !is_unserved.get());
+        let transport = &self.context.transport;
+        let ticket = match is_empty {
+            true => Ticket::Settled(Ok(())),
+            false => transport.post::<OPERATIONS>(
+                &*self.table,
+                post.queue,
+                post.rank,
+                transfers.chain(notifying),
+            ),
+        };
+        if tag.is_some() || !ticket.has_succeeded() || is_unserved.get() {
+            queue.with_log(|log| {
+                match tag {
+                    Some(tag) => log.push_tagged(tag, ticket),
+                    None => log.push_untagged(ahead, slots, ticket),
+                }
+                log.failure =
+                    log.failure.or(is_unserved.get().then_some(Failure::Unserved(post.rank)));
+            });
         }
-        let list = list.filter(|transfer| transfer.size > 0);
-        let ticket = match self.context.transport.map.local_rank(post.rank) {
-            _ if slots == 0 => Ticket::Settled(Ok(())),
-            Some(member) => {
-                let outcome =
-                    self.delivery.deliver_near(guard, post, member, list).unwrap_or_else(|error| {
-                        // The post has been accepted, so only its completion can fail.
-                        log::line(format_args!("a request to rank {} failed: {error}", post.rank));
-                        Err(Failure::Unserved(post.rank))
-                    });
-                Ticket::Settled(outcome.inspect_err(|failure| queue.fail(*failure)))
-            }
-            None => {
-                queue.use_network();
-                self.delivery.deliver_far::<STEPS>(guard, post, list)
-            }
-        };
-        if let Some(tag) = tag {
-            lock(&queue.tracked).tagged.push_back((tag, ticket));
-            self.context.transport.event(WaitChannel::Progress).wake();
+        if tag.is_some() {
+            transport.event(WaitChannel::Progress).wake();
         }
         Ok(())
     }

@@ -1,114 +1,95 @@
 //! Queues: counting slots, and reporting how the requests in them ended.
 
-use std::collections::VecDeque;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 use std::sync::{Arc, Mutex};
 
+use super::request_log::RequestLog;
 use crate::config::QUEUE_MAX;
 use crate::error::error;
 use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::sync::biased::Biased;
 use crate::sync::epoch::FastGuard;
-use crate::sync::{Padded, lock};
+use crate::sync::{BriefLock, Padded, lock};
 use crate::timeout::Deadline;
-use crate::transport::ofi::{Mark, Ticket};
-use crate::transport::request::Failure;
 use crate::transport::shm::node::WaitChannel;
 use crate::{Result, Timeout};
 
 // Reasons why a wait has more to do than to reset the count.
 const MISSING: u32 = 1;
-const FAILED: u32 = 2;
-const NETWORK: u32 = 4;
-const TRACKED: u32 = 8;
+const LOGGED: u32 = 2;
+/// A submit may be waiting for a free slot.
+const HAS_SUBMITTERS: u32 = 4;
 
-/// Requests on this node are complete when their call returns, so the counts order nothing.
+/// The counts order nothing: a post that is not in the log was complete when its call returned.
 #[derive(Default)]
+#[repr(C)]
 pub struct Queue {
-    /// The slots of untagged requests.
+    /// The slots of untagged posts.
     taken: Biased,
-    /// The slots that tagged requests leave for them, or 0 while the queue does not exist.
+    // These three change only under the log's lock.
+    /// The slots that tagged posts leave for untagged ones, or 0 while the queue does not exist.
     capacity: AtomicU32,
+    /// The same, but 0 while a post of the fast path could overtake an earlier one.
+    fast_capacity: AtomicU32,
     attention: AtomicU32,
-    failure: Mutex<Option<Failure>>,
-    pub tracked: Mutex<Tracked>,
+    log: BriefLock<RequestLog>,
 }
 
-/// The requests of one queue that have yet to be handed out.
-#[derive(Default)]
-pub struct Tracked {
-    pub tagged: VecDeque<(u64, Ticket)>,
-    /// Slots that belong to tagged requests, some of which may still be on their way into the list.
-    pub slots: u32,
-    /// How many untagged requests are complete once the mark is reached.
-    pub untagged: Option<(u32, Option<Mark>)>,
-}
-
-impl Tracked {
-    /// After a wait or a purge has freed the untagged slots.
-    pub fn forget_untagged(&mut self) {
-        self.untagged = None;
-    }
+#[inline(always)]
+fn take(slots: u32, capacity: u32) -> impl Fn(u32) -> Option<u32> {
+    move |taken| Some(taken + slots).filter(|taken| *taken <= capacity)
 }
 
 impl Queue {
-    #[inline(always)]
-    fn take(&self, slots: u32) -> impl Fn(u32) -> Option<u32> {
-        let capacity = self.capacity.load(Relaxed);
-        move |taken| Some(taken + slots).filter(|taken| *taken <= capacity)
-    }
-
-    /// Takes slots, unless there are too few.
+    /// Takes slots, unless there are too few, and gives how many were taken before.
     #[inline]
-    pub fn reserve(&self, slots: u32) -> bool {
-        self.taken.update(self.take(slots)).is_some()
+    pub fn reserve(&self, slots: u32) -> Option<u32> {
+        self.taken.update(take(slots, self.capacity.load(Relaxed)))
     }
 
     /// After false, `reserve` may still succeed.
     #[inline(always)]
     pub fn try_reserve_fast(&self, guard: &FastGuard, slots: u32) -> bool {
-        self.taken.try_update_fast(guard, self.take(slots))
+        // Pairs with the Release store in `with_log`: the earlier posts have taken effect.
+        self.taken.try_update_fast(guard, take(slots, self.fast_capacity.load(Acquire)))
+    }
+
+    /// Undoes `try_reserve_fast`, if it can.
+    #[cold]
+    pub fn try_unreserve_fast(&self, guard: &FastGuard, slots: u32) {
+        self.taken.try_update_fast(guard, |taken| Some(taken.saturating_sub(slots)));
     }
 
     /// The whole of a wait, unless it gives false. It may free the slot of a post that has not
     /// returned yet, which then counts as having come before the wait.
     #[inline(always)]
     pub fn try_wait_fast(&self, guard: &FastGuard) -> bool {
-        self.attention.load(Relaxed) == 0
+        // Keeps the caller's later loads behind its writes, and pairs with this fence in other ranks.
+        fence(SeqCst);
+        // Acquire pairs with the Release store in `with_log`.
+        self.attention.load(Acquire) == 0
             && (self.untagged() == 0 || self.taken.try_update_fast(guard, |_| Some(0)))
     }
 
-    /// Makes the next wait fail.
-    #[cold]
-    pub fn fail(&self, failure: Failure) {
-        let mut first = lock(&self.failure);
-        first.get_or_insert(failure);
-        self.attention.fetch_or(FAILED, Relaxed);
-    }
-
-    fn take_failure(&self) -> Option<Failure> {
-        if self.attention.load(Relaxed) & FAILED == 0 {
-            return None;
-        }
-        let mut first = lock(&self.failure);
-        self.attention.fetch_and(!FAILED, Relaxed);
-        first.take()
-    }
-
-    /// Called before a post to another node.
+    /// Runs `change` on the log, then shows the fast path what has become of it.
     #[inline]
-    pub fn use_network(&self) {
-        if self.attention.load(Relaxed) & NETWORK == 0 {
-            self.attention.fetch_or(NETWORK, Relaxed);
-        }
+    pub fn with_log<T>(&self, change: impl FnOnce(&mut RequestLog) -> T) -> T {
+        let mut log = self.log.lock();
+        let value = change(&mut log);
+        let capacity = if log.blocks_direct_copies() { 0 } else { self.capacity.load(Relaxed) };
+        let logged = if log.is_empty() { 0 } else { LOGGED };
+        // These pair with the Acquire loads of the fast path, and of `exists`.
+        self.fast_capacity.store(capacity, Release);
+        self.attention.store(self.attention.load(Relaxed) & !LOGGED | logged, Release);
+        value
     }
 
     /// Called before a submit, which may wait for the slots that a wait frees.
-    pub fn track(&self) {
-        if self.attention.load(Relaxed) & TRACKED == 0 {
-            self.attention.fetch_or(TRACKED, Relaxed);
+    pub fn expect_submitters(&self) {
+        if self.attention.load(Relaxed) & HAS_SUBMITTERS == 0 {
+            self.with_log(|_| self.attention.fetch_or(HAS_SUBMITTERS, Relaxed));
         }
     }
 
@@ -121,50 +102,50 @@ impl Queue {
         self.untagged() < self.capacity.load(Relaxed)
     }
 
-    /// Frees up to `slots` slots of untagged requests, and says how many.
-    pub fn release(&self, slots: u32) -> u32 {
+    /// Frees up to `slots` slots of untagged posts, and says how many.
+    pub fn release(&self, log: &mut RequestLog, slots: u32) -> u32 {
         // A thread that only finds the queue empty does not take it from the one that posts.
         if slots == 0 || self.untagged() == 0 {
             return 0;
         }
         let free = |taken: u32| Some(taken.saturating_sub(slots));
-        self.taken.update(free).map_or(0, |taken| taken.min(slots))
+        let freed = self.taken.update(free).map_or(0, |taken| taken.min(slots));
+        log.freed_slots += u64::from(freed);
+        freed
     }
 
-    /// Takes a slot for a tagged request, unless there is none.
+    /// Takes a slot for a tagged post, unless there is none.
     pub fn reserve_tagged(&self) -> bool {
-        let mut tracked = lock(&self.tracked);
-        let has_room = self.has_room();
-        if has_room {
-            self.capacity.fetch_sub(1, Relaxed);
-            tracked.slots += 1;
-        }
-        has_room
+        self.with_log(|log| {
+            let has_room = self.has_room();
+            if has_room {
+                self.capacity.fetch_sub(1, Relaxed);
+                log.tagged_slots += 1;
+            }
+            has_room
+        })
     }
 
-    pub fn release_tagged(&self, tracked: &mut Tracked, slots: u32) {
-        // A request that was on its way into the list when the queue was deleted has no slot.
-        let slots = slots.min(tracked.slots);
-        tracked.slots -= slots;
+    pub fn release_tagged(&self, log: &mut RequestLog, slots: u32) {
+        // A post that was on its way into the log when the queue was deleted has no slot.
+        let slots = slots.min(log.tagged_slots);
+        log.tagged_slots -= slots;
         self.capacity.fetch_add(slots, Relaxed);
     }
 
     #[inline]
     pub fn exists(&self) -> bool {
-        // Pairs with the store in `open`.
+        // Pairs with the Release store in `with_log`.
         self.attention.load(Acquire) & MISSING == 0
     }
 
-    fn open(&self, capacity: u32) {
-        self.capacity.store(capacity, Relaxed);
-        self.attention.store(0, Release);
-    }
-
-    fn close(&self) {
-        let mut tracked = lock(&self.tracked);
-        *tracked = Tracked::default();
-        self.capacity.store(0, Relaxed);
-        self.attention.store(MISSING, Relaxed);
+    /// Makes the queue empty and gives it slots, or with none makes it missing.
+    fn reset(&self, capacity: u32) {
+        self.with_log(|log| {
+            *log = RequestLog::default();
+            self.capacity.store(capacity, Relaxed);
+            self.attention.store(if capacity == 0 { MISSING } else { 0 }, Release);
+        });
     }
 }
 
@@ -180,8 +161,8 @@ impl Queues {
     pub fn new(context: &Arc<Context>) -> Self {
         let all: [Padded<Queue>; QUEUE_MAX] = Default::default();
         let (open, closed) = all.split_at(context.config.queue_num as usize);
-        open.iter().for_each(|queue| queue.open(context.config.queue_size_max));
-        closed.iter().for_each(|queue| queue.close());
+        open.iter().for_each(|queue| queue.reset(context.config.queue_size_max));
+        closed.iter().for_each(|queue| queue.reset(0));
         Self { context: Arc::clone(context), all, changing: Mutex::default() }
     }
 
@@ -203,50 +184,42 @@ impl Queues {
     }
 
     pub fn complete(&self, id: u8, deadline: &Deadline) -> Result<()> {
-        let queue = self.existing(id)?;
-        let waited_for = queue.untagged();
-        if queue.attention.load(Relaxed) & NETWORK != 0 {
-            let fabric = self.context.transport.fabric();
-            let mut mark = fabric.mark_queue(id.into());
-            wait::until(
-                &self.context,
-                self.context.transport.event(WaitChannel::Progress),
-                deadline,
-                |poll| {
-                    poll.describe(|| {
-                        format!("wait on queue {id}: requests to other nodes are under way")
-                    });
-                    Ok(fabric.reached(&mut mark).then_some(()))
-                },
-            )?;
+        let (queue, transport) = (self.existing(id)?, &self.context.transport);
+        // Posts that come during the wait are not waited for, and keep their slots.
+        let (slots, last) = (queue.untagged(), queue.log.lock().last_number());
+        let (mut mark, event) = (transport.mark(id), transport.event(WaitChannel::Progress));
+        let failure = wait::until(&self.context, event, deadline, |poll| {
+            poll.describe(|| format!("wait on queue {id}: requests are under way"));
+            let is_reached = transport.is_reached(&mut mark);
+            Ok(queue.with_log(|log| {
+                (log.settle_unmarked(transport, last) && is_reached).then(|| {
+                    log.forget_untagged(last);
+                    queue.release(log, slots);
+                    log.failure.take().or(transport.take_marked_failure(id))
+                })
+            }))
+        })?;
+        // As in `try_wait_fast`. It also pairs with the fence of a submit that goes to sleep.
+        fence(SeqCst);
+        if queue.attention.load(Relaxed) & HAS_SUBMITTERS != 0 {
+            event.wake_after_fence();
         }
-        // Posts that came during the wait keep their slots.
-        queue.release(waited_for);
-        if queue.attention.load(Relaxed) & TRACKED != 0 {
-            lock(&queue.tracked).forget_untagged();
-            self.context.transport.event(WaitChannel::Progress).wake();
-        }
-        self.take_failure(id, queue).map_or(Ok(()), |failure| Err(failure.into()))
+        failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
-    pub fn take_failure(&self, id: u8, queue: &Queue) -> Option<Failure> {
-        let far =
-            self.context.transport.network().and_then(|fabric| fabric.take_failure(id.into()));
-        queue.take_failure().or(far)
-    }
-
-    /// Empties a queue, and forgets its failed requests.
+    /// Empties a queue, and forgets its failed requests. Those that have not started may be dropped.
     pub fn purge(&self, id: u8) -> Result<()> {
+        self.empty(id, true)
+    }
+
+    fn empty(&self, id: u8, discard: bool) -> Result<()> {
         let queue = self.existing(id)?;
-        if let Some(fabric) = self.context.transport.network() {
-            fabric.purge(id.into());
-        }
-        self.take_failure(id, queue);
-        let mut tracked = lock(&queue.tracked);
-        let tagged = tracked.tagged.drain(..).count() as u32;
-        queue.release_tagged(&mut tracked, tagged);
-        tracked.forget_untagged();
-        queue.release(u32::MAX);
+        queue.with_log(|log| {
+            self.context.transport.purge(id, discard);
+            let tagged = log.clear();
+            queue.release_tagged(log, tagged);
+            queue.release(log, u32::MAX);
+        });
         self.context.transport.event(WaitChannel::Progress).wake();
         Ok(())
     }
@@ -256,15 +229,15 @@ impl Queues {
         let _turn = lock(&self.changing);
         let id = self.all.iter().position(|queue| !queue.exists());
         let id = id.ok_or_else(|| error!(General, "all {QUEUE_MAX} queues exist"))?;
-        self.all[id].open(self.context.config.queue_size_max);
+        self.all[id].reset(self.context.config.queue_size_max);
         Ok(id as u8)
     }
 
     /// Frees a queue's id. Its requests still arrive.
     pub fn delete(&self, id: u8) -> Result<()> {
         let _turn = lock(&self.changing);
-        self.purge(id)?;
-        self.existing(id).map(Queue::close)
+        self.empty(id, false)?;
+        self.existing(id).map(|queue| queue.reset(0))
     }
 
     /// The slots taken since the last wait.

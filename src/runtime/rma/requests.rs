@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use super::queue::{Queue, Queues, Tracked};
+use super::queue::{Queue, Queues};
 use crate::runtime::context::Context;
 use crate::runtime::wait;
-use crate::sync::lock;
 use crate::timeout::Deadline;
-use crate::transport::ofi::Ticket;
 use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Result, Timeout};
 
@@ -37,7 +35,7 @@ impl Requests {
         timeout: Timeout,
         post: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        self.queue_silently(queue)?.track();
+        self.queue_silently(queue)?.expect_submitters();
         loop {
             match post() {
                 Err(error) if error.kind() == ErrorKind::QueueFull && timeout == Timeout::BLOCK => {
@@ -69,85 +67,45 @@ impl Requests {
         timeout: Timeout,
         mut hand_out: impl FnMut(Completion),
     ) -> Result<()> {
-        // A wait that frees the slots must also drop what this call has noted about them.
-        self.queue_silently(id)?.track();
         let mut wanted = limit;
         wait::until(
             &self.context,
             self.context.transport.event(WaitChannel::Progress),
             &Deadline::new(timeout),
             |poll| {
-                let queue = self.queue_silently(id)?;
-                let before = wanted;
-                let mut tracked = lock(&queue.tracked);
-                self.harvest_tagged((id, queue), &mut tracked, &mut wanted, &mut hand_out);
-                self.harvest_untagged((id, queue), &mut tracked, &mut wanted, &mut hand_out);
-                let is_empty = tracked.slots == 0 && queue.untagged() == 0;
-                drop(tracked);
+                let (queue, transport) = (self.queue_silently(id)?, &self.context.transport);
+                let (before, mut has_failed) = (wanted, false);
+                let mut hand_out = |tag, succeeded: bool| {
+                    has_failed |= !succeeded;
+                    hand_out(Completion { tag, succeeded });
+                };
+                let is_empty = queue.with_log(|log| {
+                    let tagged = log.take_tagged(transport, wanted, &mut hand_out);
+                    queue.release_tagged(log, tagged);
+                    wanted -= tagged;
+                    while wanted > 0 && queue.untagged() > 0 {
+                        let (slots, succeeded) =
+                            log.take_untagged(transport, queue.untagged(), wanted);
+                        if slots == 0 {
+                            break;
+                        }
+                        let slots = queue.release(log, slots);
+                        (0..slots).for_each(|_| hand_out(0, succeeded));
+                        wanted -= slots;
+                    }
+                    log.tagged_slots == 0 && queue.untagged() == 0
+                });
+                if has_failed {
+                    transport.take_marked_failure(id);
+                    queue.with_log(|log| log.recount_failures(transport));
+                }
                 if wanted != before {
-                    self.context.transport.event(WaitChannel::Progress).wake();
+                    // The fence in this also keeps later loads behind the completed writes.
+                    transport.event(WaitChannel::Progress).wake();
                 }
                 poll.describe(|| format!("request_wait on queue {id}"));
                 Ok((wanted == 0 || is_empty).then_some(()))
             },
         )
-    }
-
-    fn harvest_tagged(
-        &self,
-        (id, queue): (u8, &Queue),
-        tracked: &mut Tracked,
-        wanted: &mut u32,
-        hand_out: &mut impl FnMut(Completion),
-    ) {
-        let (mut index, mut failed) = (0, false);
-        while let Some(&(tag, ticket)) = tracked.tagged.get(index).filter(|_| *wanted > 0) {
-            let outcome = match ticket {
-                Ticket::Settled(outcome) => Some(outcome),
-                _ => self.context.transport.fabric().outcome(ticket),
-            };
-            let Some(outcome) = outcome else {
-                index += 1;
-                continue;
-            };
-            tracked.tagged.remove(index);
-            queue.release_tagged(tracked, 1);
-            failed |= outcome.is_err();
-            hand_out(Completion { tag, succeeded: outcome.is_ok() });
-            *wanted -= 1;
-        }
-        if failed && queue.untagged() == 0 {
-            // The program has been told, so no later request must get the blame.
-            self.queues.take_failure(id, queue);
-        }
-    }
-
-    fn harvest_untagged(
-        &self,
-        (id, queue): (u8, &Queue),
-        tracked: &mut Tracked,
-        wanted: &mut u32,
-        hand_out: &mut impl FnMut(Completion),
-    ) {
-        while *wanted > 0 && queue.untagged() > 0 {
-            let fresh = || {
-                (
-                    queue.untagged(),
-                    self.context.transport.network().map(|fabric| fabric.mark_queue(id.into())),
-                )
-            };
-            let (complete, mark) = tracked.untagged.get_or_insert_with(fresh);
-            if mark.as_mut().is_some_and(|mark| !self.context.transport.fabric().reached(mark)) {
-                return;
-            }
-            let count = queue.release((*complete).min(*wanted));
-            let failed = count > 0 && self.queues.take_failure(id, queue).is_some();
-            (0..count)
-                .for_each(|index| hand_out(Completion { tag: 0, succeeded: !failed || index > 0 }));
-            (*wanted, *complete) = (*wanted - count, *complete - count);
-            if *complete == 0 || count == 0 {
-                tracked.untagged = None;
-            }
-        }
     }
 }

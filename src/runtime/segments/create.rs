@@ -110,7 +110,7 @@ impl Segments {
         if !book.unfinished.contains(&creation) {
             if book.unfinished.iter().any(|other| other.id == id) {
                 // The program has given up on an earlier creation with this id.
-                self.withdraw_region(self.unlist_segment(&mut book, id)?);
+                self.context.transport.withdraw(&self.unlist_segment(&mut book, id)?)?;
             }
             // SAFETY: the caller vouches for the memory.
             unsafe { self.add_segment(&mut book, id, address, size) }?;
@@ -180,6 +180,7 @@ impl Segments {
                 )
             }?
         });
+        self.context.transport.admit_to(&region);
         let key = match self.context.transport.network() {
             Some(fabric) => fabric.expose(&region)?,
             None => RemoteKey { generation, ..RemoteKey::default() },
@@ -231,9 +232,10 @@ impl Segments {
     pub fn delete(&self, id: u8) -> Result<()> {
         let region = self.unlist_segment(&mut lock(&self.book), id)?;
         // This may wait for other nodes, so the book is free again by now.
-        self.withdraw_region(region);
+        let outcome = self.context.transport.withdraw(&region);
+        drop(region);
         epoch::collect();
-        Ok(())
+        outcome
     }
 
     fn unlist_segment(&self, book: &mut Book, id: u8) -> Result<Arc<LocalSegment>> {
@@ -244,18 +246,12 @@ impl Segments {
         Ok(region)
     }
 
-    fn withdraw_region(&self, region: Arc<LocalSegment>) {
-        if let Some(fabric) = self.context.transport.network() {
-            fabric.withdraw(&region);
-        }
-        region.withdraw();
-    }
-
     pub fn delete_all(&self) {
         for id in self.ids() {
             // Another thread may have deleted it meanwhile.
             if let Ok(region) = self.unlist_segment(&mut Book::default(), id) {
-                self.withdraw_region(region);
+                // Whoever is stuck in a copy has had the link timeout.
+                let _ = self.context.transport.withdraw(&region);
             }
         }
     }

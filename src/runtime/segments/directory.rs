@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::memory::pool::ShmRange;
-use crate::transport::request::{DataLocation, Descriptor, RemoteKey};
+use crate::transport::descriptor::{DataLocation, Descriptor, RemoteKey};
 use crate::transport::shm::node::Node;
 use crate::transport::shm::shared_array::SharedArray;
 use crate::{Rank, Result};

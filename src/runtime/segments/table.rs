@@ -9,7 +9,7 @@ use crate::runtime::context::Context;
 use crate::sync::epoch::{self, Guard, RcuPtr};
 use crate::sync::lock;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::remote_segment::RemoteSegment;
+use crate::transport::remote_segment::{RemoteSegment, SegmentLookup, SegmentName};
 use crate::transport::request::Descriptor;
 use crate::{Error, ErrorKind, Rank, Result};
 
@@ -304,5 +304,21 @@ impl SegmentTable {
             ));
         }
         Ok(slot.get(guard))
+    }
+}
+
+impl SegmentLookup for SegmentTable {
+    fn find<'a>(
+        &'a self,
+        guard: &'a Guard,
+        owner: Rank,
+        name: SegmentName,
+    ) -> Option<&'a RemoteSegment> {
+        let is_it = |segment: &&RemoteSegment| segment.name() == name;
+        let segment = self.get(guard, name.id, owner).filter(is_it)?;
+        match segment.mapped() {
+            Some(_) => Some(segment),
+            None => self.remote(guard, name.id, owner).ok()?.filter(is_it),
+        }
     }
 }

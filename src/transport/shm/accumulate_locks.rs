@@ -6,9 +6,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::node::Node;
 use crate::memory::reduce_op::Combine;
-use crate::peer_state::PeerState;
 use crate::sync::Padded;
 
 const STRIPES: usize = 16;
@@ -20,6 +18,14 @@ const SPINS: u32 = 200;
 pub enum IfLocked {
     Wait,
     Stop,
+}
+
+/// The rank that wants a lock.
+pub trait Locker {
+    fn local_rank(&self) -> usize;
+
+    /// Whether the holder of a lock has neither died nor left.
+    fn is_present(&self, local_rank: usize) -> bool;
 }
 
 /// Each holds its holder's number on the node plus 1, or 0.
@@ -46,12 +52,13 @@ impl AccumulateLocks {
 
     /// The lock for `length` bytes at the owner's `address`, if there is only one and it is free.
     #[inline(always)]
-    pub fn try_lock(&self, node: &Node, address: u64, length: u64) -> Option<Held<'_>> {
+    pub fn try_lock(&self, locker: &impl Locker, address: u64, length: u64) -> Option<Held<'_>> {
         let lock = self.lock_of(address);
         let is_one = address % STRIPE_BYTES + length <= STRIPE_BYTES;
         // Acquire pairs with the last holder's Release.
-        (is_one && lock.compare_exchange(0, node.me as u32 + 1, Acquire, Relaxed).is_ok())
-            .then(|| Held(lock))
+        (is_one
+            && lock.compare_exchange(0, locker.local_rank() as u32 + 1, Acquire, Relaxed).is_ok())
+        .then(|| Held(lock))
     }
 
     /// Combines `length` bytes of `source` into `target`, which its owner has at `address`.
@@ -62,7 +69,7 @@ impl AccumulateLocks {
     #[inline]
     pub unsafe fn accumulate(
         &self,
-        node: &Node,
+        locker: &impl Locker,
         combine: Combine,
         (target, address): (*mut u8, u64),
         (source, length): (*const u8, usize),
@@ -75,8 +82,8 @@ impl AccumulateLocks {
             let rest = (STRIPE_BYTES - at % STRIPE_BYTES) as usize;
             let element = combine.datatype.size();
             let part = ((rest + element - 1) & !(element - 1)).min(length - done);
-            let held = self.try_lock(node, at, 0);
-            let Some(_held) = held.or_else(|| contend(node, self.lock_of(at), if_locked)) else {
+            let held = self.try_lock(locker, at, 0);
+            let Some(_held) = held.or_else(|| contend(locker, self.lock_of(at), if_locked)) else {
                 break;
             };
             let out = target.wrapping_add(done);
@@ -89,12 +96,11 @@ impl AccumulateLocks {
 }
 
 #[cold]
-fn contend<'a>(node: &Node, lock: &'a AtomicU32, if_locked: IfLocked) -> Option<Held<'a>> {
-    let (me, mut attempts) = (node.me as u32 + 1, 0u32);
+fn contend<'a>(locker: &impl Locker, lock: &'a AtomicU32, if_locked: IfLocked) -> Option<Held<'a>> {
+    let (me, mut attempts) = (locker.local_rank() as u32 + 1, 0u32);
     loop {
         let holder = lock.load(Relaxed);
-        let member = node.ranks().get((holder as usize).wrapping_sub(1));
-        let free = member.is_none_or(|member| member.liveness.peer_state() != PeerState::Present);
+        let free = holder == 0 || !locker.is_present(holder as usize - 1);
         // Acquire pairs with the holder's Release.
         if free && lock.compare_exchange(holder, me, Acquire, Relaxed).is_ok() {
             return Some(Held(lock));

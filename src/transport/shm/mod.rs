@@ -2,8 +2,13 @@
 
 pub mod accumulate_locks;
 pub mod cma;
+mod cma_slot;
 pub mod coll_buffers;
 pub mod coll_slot;
+pub mod direct;
+mod liveness;
 pub mod message_queue;
 pub mod node;
+pub mod ptracer;
+pub mod queued;
 pub mod shared_array;

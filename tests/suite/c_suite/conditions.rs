@@ -19,6 +19,7 @@ fn node() -> Site {
 fn bound_memory() -> Suite {
     Suite::new().only([
         "bound",
+        "queued",
         "model",
         "atomics.all_ranks_and_threads_share_one_counter_in_bound_memory",
         "progress.a_sleeping_target_is_served_in_bound_memory",
@@ -26,6 +27,12 @@ fn bound_memory() -> Suite {
         "failures.a_queue_with_failed_requests_still_delivers",
         "guest.fork_and_system_harm_neither_side",
     ])
+}
+
+/// On TCP a write can still be on its way after a wait, so this holds only within a node.
+#[test]
+fn loads_do_not_pass_a_wait() {
+    Suite::new().only(["queued.loads_do_not_pass_a_wait"]).run(&node(), 2);
 }
 
 #[test]

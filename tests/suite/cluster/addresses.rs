@@ -54,3 +54,12 @@ fn a_host_out_of_reach_fails_init_and_is_named() {
     assert!(!output.stdout.contains("rank ") && !output.stderr.contains("dead"), "{output}");
     assert!(start.elapsed() < Duration::from_secs(4) + crate::failures::slack());
 }
+
+#[test]
+fn a_first_peer_out_of_reach_fails_init_and_is_named() {
+    let (Some(hosts), files) = (hosts(6), Scratch::new()) else { return };
+    // Each host reaches the next, but the failure detector also connects rank 1 to rank 5.
+    shell(&hosts, 5, &format!("ip route add blackhole {}", Hosts::address(1)));
+    let job = job(&hosts, 6, &files).env("GASPI_RS_LINK_TIMEOUT", "2");
+    job.fails().assert_stderr("gaspi_proc_init: cannot reach rank 5 on host node5 at 10.77.0.6:");
+}

@@ -4,6 +4,7 @@
 #include <GASPI_Lowlevel.h>
 #include <GASPI_Rs.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 enum { LIBRARY = 0, USER = 1, SIZE = 4 * MIB, DONE = 99 };
 
@@ -208,6 +209,26 @@ CASE(memory_that_the_cpu_cannot_write_is_refused_untouched, 1, 0) {
     OK(gaspi_segment_bind(0, memory, page, 0));
     OK(gaspi_segment_delete(0));
     CHECK(munmap(memory, page) == 0 && munmap(memory + 2 * page, page) == 0);
+}
+
+CASE(a_large_segment_is_aligned_and_prefers_its_owners_numa_node, 1, 0) {
+    enum { PREFERRED = 1, OF_ADDRESS = 2 };
+    cpu_set_t before, one;
+    unsigned cpu, node;
+    unsigned long nodes[16];
+    int mode;
+    CHECK(sched_getaffinity(0, sizeof before, &before) == 0 && getcpu(&cpu, &node) == 0);
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+    char *memory = create(0, 2 * MIB + 1);
+    CHECK(sched_setaffinity(0, sizeof before, &before) == 0);
+    EQUAL((uintptr_t)memory % (2 * MIB), 0);
+    exchange(0, MIB);
+    /* A kernel may lack NUMA, and a container may forbid the call. */
+    if (syscall(SYS_get_mempolicy, &mode, nodes, 1024ul, memory, (long)OF_ADDRESS) != 0) return;
+    EQUAL(mode, PREFERRED);
+    EQUAL(nodes[node / 64], 1ul << node % 64);
 }
 
 /* Each rank writes to the other, waits, and looks at its own memory. They cannot both miss. */

@@ -1,6 +1,6 @@
 //! A segment's notifications: setting, finding and resetting them with no lock.
 //!
-//! One summary bit per block of cells lets a wait over a wide range skip the empty blocks. A bit may
+//! One summary bit per block of notifications lets a wait over a wide range skip the empty blocks. A bit may
 //! be set over an empty block; finders clear such bits when they meet several.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::atomic::{AtomicU32, AtomicU64, fence};
 use crate::sync::event_count::EventCount;
 
-/// NotificationArray per summary bit.
+/// Notifications per summary bit.
 const BLOCK: usize = if cfg!(all(loom, test)) { 1 } else { 64 };
 /// Empty blocks that keep their bits in one search, so that a block in steady use costs its
 /// notifier no write to the summary.
@@ -31,13 +31,47 @@ pub struct NotificationArray<'a> {
 #[derive(Default)]
 pub struct SummarySeqlock(AtomicU32);
 
-/// The place of the first word that is not 0. Runs of zeros take one branch each.
+/// The index of the first word that is not 0.
 #[inline(always)]
 fn first_set<T>(words: &[T], load: impl Fn(&T) -> u64) -> Option<usize> {
-    const RUN: usize = 8;
-    let is_empty = |run: &&[T; RUN]| run.iter().fold(0, |any, word| any | load(word)) == 0;
-    let skipped = RUN * words.as_chunks().0.iter().take_while(is_empty).count();
-    Some(skipped + words[skipped..].iter().position(|word| load(word) != 0)?)
+    let run = (RUN_BYTES / size_of::<T>()).max(1);
+    let mut rest = words;
+    while let Some((first, later)) = rest.split_at_checked(run) {
+        if let Some(index) = first_set_in_run(first, &load) {
+            return Some(words.len() - rest.len() + index);
+        }
+        rest = later;
+    }
+    Some(words.len() - rest.len() + rest.iter().position(|word| load(word) != 0)?)
+}
+
+const RUN_BYTES: usize = 64;
+
+/// The compiler does not vectorise atomic loads. On x86-64 every load acquires.
+#[cfg(all(target_arch = "x86_64", not(loom), not(miri)))]
+#[inline(always)]
+fn first_set_in_run<T>(run: &[T], _: impl Fn(&T) -> u64) -> Option<usize> {
+    assert!(size_of_val(run) == RUN_BYTES);
+    let bytes_of_zeros: u32;
+    // SAFETY: it only loads the 64 bytes of `run`. Saturating packs keep each 32-bit word's being 0.
+    unsafe {
+        std::arch::asm!(
+            "movdqu {a}, [{run}]", "movdqu {b}, [{run} + 16]", "packssdw {a}, {b}",
+            "movdqu {b}, [{run} + 32]", "movdqu {c}, [{run} + 48]", "packssdw {b}, {c}",
+            "packsswb {a}, {b}", "pxor {b}, {b}", "pcmpeqb {a}, {b}", "pmovmskb {mask:e}, {a}",
+            run = in(reg) run.as_ptr(), mask = lateout(reg) bytes_of_zeros,
+            a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _,
+            options(nostack, preserves_flags),
+        );
+    }
+    (bytes_of_zeros != 0xffff).then(|| bytes_of_zeros.trailing_ones() as usize * 4 / size_of::<T>())
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(loom), not(miri))))]
+#[inline(always)]
+fn first_set_in_run<T>(run: &[T], load: impl Fn(&T) -> u64) -> Option<usize> {
+    let is_empty = run.iter().fold(0, |any, word| any | load(word)) == 0;
+    if is_empty { None } else { run.iter().position(|word| load(word) != 0) }
 }
 
 impl NotificationArray<'_> {
@@ -62,7 +96,7 @@ impl NotificationArray<'_> {
         }
         // Pairs with the Acquire in `find` and `reset`.
         cell.store(value, Release);
-        // Pairs with the fences in `tidy` and `EventCount::arm`.
+        // Pairs with the fences in `clear_summary_bit` and `EventCount::prepare_wait`.
         fence(SeqCst);
         if word.load(Relaxed) & bit == 0 {
             word.fetch_or(bit, Relaxed);
@@ -83,17 +117,17 @@ impl NotificationArray<'_> {
 
     /// The lowest cell of `range` that is set. The range must exist.
     #[inline]
-    pub fn find(self, range: Range<usize>, tidying: &SummarySeqlock) -> Option<u32> {
+    pub fn find(self, range: Range<usize>, summary_lock: &SummarySeqlock) -> Option<u32> {
         if range.len() == 1 {
             // Pairs with the Release store in `set`.
             return (self.cells[range.start].load(Acquire) != 0).then_some(range.start as u32);
         }
-        if range.len() <= BLOCK { self.scan(range) } else { self.find_wide(range, tidying) }
+        if range.len() <= BLOCK { self.scan(range) } else { self.find_wide(range, summary_lock) }
     }
 
-    fn find_wide(self, range: Range<usize>, tidying: &SummarySeqlock) -> Option<u32> {
-        // Pairs with the Release store that ends `tidy`.
-        let version = tidying.0.load(Acquire);
+    fn find_wide(self, range: Range<usize>, summary_lock: &SummarySeqlock) -> Option<u32> {
+        // Pairs with the Release store that ends `clear_summary_bit`.
+        let version = summary_lock.0.load(Acquire);
         let mut own_steps = 0;
         let mut stale = 0;
         let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
@@ -115,7 +149,7 @@ impl NotificationArray<'_> {
                 found = self.scan(part.clone());
                 if found.is_none() {
                     stale += 1;
-                    if stale > STALE_BLOCKS && self.tidy(block, tidying) {
+                    if stale > STALE_BLOCKS && self.clear_summary_bit(block, summary_lock) {
                         own_steps += 2;
                         found = self.scan(part);
                     }
@@ -125,10 +159,10 @@ impl NotificationArray<'_> {
                 }
             }
         }
-        // Pairs with the Release clearing in `tidy`: who saw the cleared bit sees the new version.
+        // Pairs with the Release clearing in `clear_summary_bit`: who saw the cleared bit sees the new version.
         fence(Acquire);
-        let undisturbed =
-            version.is_multiple_of(2) && tidying.0.load(Relaxed) == version.wrapping_add(own_steps);
+        let undisturbed = version.is_multiple_of(2)
+            && summary_lock.0.load(Relaxed) == version.wrapping_add(own_steps);
         if undisturbed { found } else { self.scan(range) }
     }
 
@@ -141,9 +175,9 @@ impl NotificationArray<'_> {
 
     /// Clears the bit of a block that is empty. False if another thread is at it.
     #[cold]
-    fn tidy(self, block: usize, tidying: &SummarySeqlock) -> bool {
-        // Acquire pairs with the Release store that ended the previous tidying.
-        let version = tidying.0.fetch_or(1, Acquire);
+    fn clear_summary_bit(self, block: usize, summary_lock: &SummarySeqlock) -> bool {
+        // Acquire pairs with the Release store that ended the previous clearing.
+        let version = summary_lock.0.fetch_or(1, Acquire);
         if version % 2 == 1 {
             return false;
         }
@@ -154,7 +188,7 @@ impl NotificationArray<'_> {
         if self.scan(block * BLOCK..self.cells.len().min((block + 1) * BLOCK)).is_some() {
             word.fetch_or(bit, Relaxed);
         }
-        tidying.0.store(version.wrapping_add(2), Release);
+        summary_lock.0.store(version.wrapping_add(2), Release);
         true
     }
 }

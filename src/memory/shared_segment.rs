@@ -5,10 +5,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use super::notifications::{NotificationArray, summary_words};
-use super::pool::{Pool, ShmMapping, ShmRange, whole_pages};
+use super::pool::{HUGE_PAGE, Pool, ShmMapping, ShmRange, whole_pages};
 use crate::Result;
 use crate::error::ensure;
 use crate::os::mapping::Shared;
+use crate::os::numa;
 use crate::sync::Padded;
 use crate::sync::event_count::EventCount;
 
@@ -26,7 +27,7 @@ struct Header {
 // SAFETY: `repr(C)`, and atomics only.
 unsafe impl Shared for Header {}
 
-/// Where the cells and the data start, for `count` notifications.
+/// Where the notifications and the data start, for `count` notifications.
 fn offsets(count: u32) -> (usize, usize) {
     let cells = (size_of::<Header>() + 8 * summary_words(count as usize)).next_multiple_of(128);
     (cells, whole_pages(cells as u64 + 4 * u64::from(count)) as usize)
@@ -34,33 +35,47 @@ fn offsets(count: u32) -> (usize, usize) {
 
 /// A mapping of a segment's shared part, by its owner or a peer.
 pub struct SharedSegment {
-    extent: ShmMapping,
+    memory: ShmMapping,
     notifications: u32,
 }
 
 impl SharedSegment {
     pub fn allocate(pool: &Arc<Pool>, notifications: u32, size: u64) -> Result<Self> {
-        let extent = pool.allocate(size.saturating_add(offsets(notifications).1 as u64))?;
-        let home = Self { extent, notifications };
+        let start = offsets(notifications).1 as u64;
+        let alignment = if size >= HUGE_PAGE { HUGE_PAGE } else { 1 };
+        let memory = pool.allocate_aligned(size.saturating_add(start), start, alignment)?;
+        if size > 0 {
+            numa::place_near_caller(memory.mapping());
+        }
+        let segment = Self::new(memory, notifications);
         // Peers learn of the segment through a Release store that comes later.
-        home.header().state.store(LIVE, SeqCst);
-        Ok(home)
+        segment.header().state.store(LIVE, SeqCst);
+        Ok(segment)
     }
 
-    pub fn attach(pool: &Arc<Pool>, place: ShmRange, notifications: u32) -> Result<Self> {
-        let fits = offsets(notifications).1 as u64 <= place.length;
-        ensure!(fits, General, "{place:?} cannot hold {notifications} notifications");
-        let extent = pool.attach(place)?;
-        extent.mapping().omit_from_dumps();
-        Ok(Self { extent, notifications })
+    pub fn attach(pool: &Arc<Pool>, range: ShmRange, notifications: u32) -> Result<Self> {
+        let fits = offsets(notifications).1 as u64 <= range.length;
+        ensure!(fits, General, "{range:?} cannot hold {notifications} notifications");
+        let memory = pool.attach(range)?;
+        memory.mapping().omit_from_dumps();
+        Ok(Self::new(memory, notifications))
+    }
+
+    fn new(memory: ShmMapping, notifications: u32) -> Self {
+        let start = offsets(notifications).1;
+        // The advice of whichever rank touches a page first decides, so every mapping gives it.
+        if memory.range().length - start as u64 >= HUGE_PAGE {
+            memory.mapping().prefer_huge_pages(start);
+        }
+        Self { memory, notifications }
     }
 
     fn header(&self) -> &Header {
-        self.extent.mapping().get(0)
+        self.memory.mapping().get(0)
     }
 
     pub fn range(&self) -> ShmRange {
-        self.extent.range()
+        self.memory.range()
     }
 
     pub fn state(&self) -> State<'_> {
@@ -74,7 +89,7 @@ impl SharedSegment {
     }
 
     pub fn notifications(&self) -> NotificationArray<'_> {
-        let (mapping, count) = (self.extent.mapping(), self.notifications as usize);
+        let (mapping, count) = (self.memory.mapping(), self.notifications as usize);
         NotificationArray {
             cells: mapping.slice(offsets(self.notifications).0, count),
             summary: mapping.slice(size_of::<Header>(), summary_words(count)),
@@ -86,7 +101,7 @@ impl SharedSegment {
     pub fn data(&self, offset: u64, size: u64) -> Option<*mut u8> {
         let start = offset.checked_add(offsets(self.notifications).1 as u64)?;
         (start.checked_add(size)? <= self.range().length)
-            .then(|| self.extent.mapping().bytes(start as usize, size as usize))
+            .then(|| self.memory.mapping().bytes(start as usize, size as usize))
     }
 
     /// Where in the data the `size` bytes at `address` lie, if they do.
@@ -99,7 +114,7 @@ impl SharedSegment {
 impl Drop for SharedSegment {
     fn drop(&mut self) {
         // A peer's late requests may have brought pages back after the owner freed them.
-        self.extent.frees = self.extent.frees || self.header().state.load(Acquire) == FREED;
+        self.memory.frees = self.memory.frees || self.header().state.load(Acquire) == FREED;
     }
 }
 

@@ -39,6 +39,40 @@ impl Mapping {
         Self::map(libc::MAP_SHARED, file.as_raw_fd(), offset, length)
     }
 
+    /// As `new`, at an address that equals `offset` modulo `alignment`, which huge pages need.
+    pub fn aligned(
+        file: BorrowedFd<'_>,
+        offset: u64,
+        length: usize,
+        alignment: usize,
+    ) -> rustix::io::Result<Self> {
+        let room = length.checked_add(alignment).ok_or(Errno::NOMEM)?;
+        let reserved = Self::map(libc::MAP_SHARED, file.as_raw_fd(), offset, room)?;
+        let head = (offset as usize).wrapping_sub(reserved.start.addr().get()) % alignment;
+        let (start, access) = (reserved.bytes(head, length), libc::PROT_READ | libc::PROT_WRITE);
+        let (flags, offset) = (libc::MAP_SHARED | libc::MAP_FIXED, offset as libc::off_t);
+        // SAFETY: the range lies in `reserved`, to which nothing refers.
+        if unsafe { libc::mmap(start.cast(), length, access, flags, file.as_raw_fd(), offset) }
+            == libc::MAP_FAILED
+        {
+            return Err(Errno::NOMEM);
+        }
+        let first = std::mem::ManuallyDrop::new(reserved).start;
+        let part = |from: usize, length| Self {
+            start: first.map_addr(|it| it.saturating_add(from)),
+            length,
+        };
+        drop((part(0, head), part(head + length, alignment - head)));
+        Ok(part(head, length))
+    }
+
+    /// Asks for transparent huge pages from `offset` on. The system's settings decide.
+    pub fn prefer_huge_pages(&self, offset: usize) {
+        let (start, length) = (self.bytes(offset, 0), self.length - offset);
+        // SAFETY: the range lies in this mapping, and the advice changes no content.
+        unsafe { libc::madvise(start.cast(), length, libc::MADV_HUGEPAGE) };
+    }
+
     /// Private zeros, which cost memory only where they are touched.
     pub fn anonymous(length: usize) -> rustix::io::Result<Self> {
         Self::map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0, length)

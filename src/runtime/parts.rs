@@ -19,11 +19,14 @@ use super::segments::create::Segments;
 use super::segments::table::SegmentTable;
 use super::service::Service;
 use crate::diagnostics::logger;
+use crate::transport::shm::queued::SHARED_COPY_MIN;
 use crate::{Config, Rank, Result};
 
 /// This process's part in its job, from init to term.
 pub struct Runtime {
     pub(super) context: Arc<Context>,
+    /// The largest transfer of the fast path. The general path may share a larger one with its target.
+    pub(super) fast_size_max: u64,
     pub(super) service: Service,
     pub(super) table: Arc<SegmentTable>,
     pub(super) rpc: Arc<Rpc>,
@@ -60,6 +63,7 @@ impl Runtime {
         let segments = Arc::new(Segments::new(&context, &table, &rpc, &collectives));
         let health = Arc::new(Health::new(&context, &rpc));
         Self {
+            fast_size_max: context.config.transfer_size_max.min(SHARED_COPY_MIN - 1),
             context,
             service: Service::default(),
             table,

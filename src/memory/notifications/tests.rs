@@ -4,7 +4,7 @@ struct Store {
     cells: Vec<AtomicU32>,
     summary: Vec<AtomicU64>,
     event: EventCount,
-    tidying: SummarySeqlock,
+    summary_lock: SummarySeqlock,
 }
 
 impl Store {
@@ -13,7 +13,7 @@ impl Store {
             cells: (0..count).map(|_| AtomicU32::new(0)).collect(),
             summary: (0..summary_words(count)).map(|_| AtomicU64::new(0)).collect(),
             event: EventCount::default(),
-            tidying: SummarySeqlock::default(),
+            summary_lock: SummarySeqlock::default(),
         }
     }
 
@@ -33,7 +33,7 @@ proptest::proptest! {
         for (id, a, b, action) in steps {
             let range = a.min(b)..a.max(b);
             let expected = model.range(range.start as u32..range.end as u32).next().copied();
-            assert_eq!(store.notifications().find(range, &store.tidying), expected);
+            assert_eq!(store.notifications().find(range, &store.summary_lock), expected);
             match expected {
                 Some(found) if action > 0 => {
                     assert_eq!(store.notifications().reset(found), Some(found + 1));
@@ -74,7 +74,7 @@ mod models {
                         store.notifications().set(0, 1);
                     }
                 });
-                let find = || store.notifications().find(range.clone(), &store.tidying);
+                let find = || store.notifications().find(range.clone(), &store.summary_lock);
                 let early = find();
                 let armed = store.event.prepare_wait();
                 let found = early.or_else(find);
@@ -92,10 +92,10 @@ mod models {
             let store = stale_store();
             let other = thread::spawn({
                 let store = store.clone();
-                move || store.notifications().find(0..2, &store.tidying)
+                move || store.notifications().find(0..2, &store.summary_lock)
             });
             store.notifications().set(0, 1);
-            assert_eq!(store.notifications().find(0..2, &store.tidying), Some(0));
+            assert_eq!(store.notifications().find(0..2, &store.summary_lock), Some(0));
             other.join().unwrap();
         });
     }

@@ -15,7 +15,6 @@ use crate::memory::reduce_op::Combine;
 use crate::sync::epoch::FastGuard;
 use crate::transport::remote_segment::{Bytes, MappedSegment};
 use crate::transport::request::{Direction, Update};
-use crate::transport::shm::queued::SHARED_COPY_MIN;
 use crate::{Rank, Timeout};
 
 /// The runtime, and the guard that keeps it and its mappings.
@@ -52,8 +51,7 @@ impl<'a> FastPath<'a> {
         target: &'a MappedSegment<'a>,
         transfer: &Transfer,
     ) -> Option<(Bytes<'a>, Bytes<'a>)> {
-        // A larger write may be shared with the target, which the general path arranges.
-        let limit = self.runtime.context.config.transfer_size_max.min(SHARED_COPY_MIN - 1);
+        let limit = self.runtime.fast_size_max;
         let size = Some(transfer.size).filter(|size| size.wrapping_sub(1) < limit)?;
         Some((own.bytes(transfer.local_offset, size)?, target.bytes(transfer.remote_offset, size)?))
     }

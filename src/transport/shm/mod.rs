@@ -8,6 +8,7 @@ pub mod coll_slot;
 pub mod direct;
 mod liveness;
 pub mod message_queue;
+mod message_ring;
 pub mod node;
 pub mod ptracer;
 pub mod queued;

@@ -26,6 +26,12 @@ impl Biased {
         self.count.load(Relaxed)
     }
 
+    /// Whether only the guard's thread changes the count while the guard lasts.
+    #[inline(always)]
+    pub fn is_owned_by(&self, guard: &FastGuard) -> bool {
+        self.owner.load(Relaxed) == guard.thread()
+    }
+
     /// Stores what `change` gives. False if that is `None`, or if this needs [`Biased::update`].
     #[inline(always)]
     pub fn try_update_fast(&self, guard: &FastGuard, change: impl Fn(u32) -> Option<u32>) -> bool {

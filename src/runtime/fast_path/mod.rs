@@ -74,10 +74,12 @@ impl<'a> FastPath<'a> {
     /// general path then makes it fail.
     #[inline(always)]
     fn confirm_read(self, target: &MappedSegment<'_>, queue: u8, slots: u32) -> Option<()> {
+        let queue = self.runtime.queues.get(queue)?;
         if target.outlived_read() {
+            queue.count_reads(slots);
             return Some(());
         }
-        self.runtime.queues.get(queue)?.try_unreserve_fast(self.guard, slots);
+        queue.try_unreserve_fast(self.guard, slots);
         None
     }
 

@@ -28,6 +28,8 @@ const HAS_SUBMITTERS: u32 = 4;
 pub struct Queue {
     /// The slots of untagged posts.
     taken: Biased,
+    /// How many of those are known to be reads. It counts only while one thread owns `taken`.
+    reads: AtomicU32,
     // These three change only under the log's lock.
     /// The slots that tagged posts leave for untagged ones, or 0 while the queue does not exist.
     capacity: AtomicU32,
@@ -56,6 +58,12 @@ impl Queue {
         self.taken.try_update_fast(guard, take(slots, self.fast_capacity.load(Acquire)))
     }
 
+    /// After a read on the fast path. A wait for nothing but reads needs no fence.
+    #[inline(always)]
+    pub fn count_reads(&self, slots: u32) {
+        self.reads.store(self.reads.load(Relaxed).wrapping_add(slots), Relaxed);
+    }
+
     /// Undoes `try_reserve_fast`, if it can.
     #[cold]
     pub fn try_unreserve_fast(&self, guard: &FastGuard, slots: u32) {
@@ -66,8 +74,11 @@ impl Queue {
     /// returned yet, which then counts as having come before the wait.
     #[inline(always)]
     pub fn try_wait_fast(&self, guard: &FastGuard) -> bool {
-        // Keeps the caller's later loads behind its writes, and pairs with this fence in other ranks.
-        fence(SeqCst);
+        if !self.taken.is_owned_by(guard) || self.reads.load(Relaxed) != self.untagged() {
+            // Keeps the caller's later loads behind its writes. It pairs with this fence in other ranks.
+            fence(SeqCst);
+        }
+        self.reads.store(0, Relaxed);
         // Acquire pairs with the Release store in `with_log`.
         self.attention.load(Acquire) == 0
             && (self.untagged() == 0 || self.taken.try_update_fast(guard, |_| Some(0)))
@@ -110,6 +121,7 @@ impl Queue {
         }
         let free = |taken: u32| Some(taken.saturating_sub(slots));
         let freed = self.taken.update(free).map_or(0, |taken| taken.min(slots));
+        self.reads.store(0, Relaxed);
         log.freed_slots += u64::from(freed);
         freed
     }

@@ -115,6 +115,16 @@ impl<'a> Slot<'a> {
         self.operands(length.div_ceil(8) as usize).as_ptr().cast_mut().cast()
     }
 
+    /// The target has read this line a lap ago, and a post should not wait to get it back.
+    #[inline]
+    pub fn prefetch_for_write(self) {
+        // SAFETY: a prefetch changes nothing and cannot fault.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self.words.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
+    }
+
     /// Makes the record count, with the payload that has been stored before.
     #[inline]
     pub fn publish(self, request: Encoded) {

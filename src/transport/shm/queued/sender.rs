@@ -22,6 +22,9 @@ use crate::transport::shm::node::WaitChannel;
 const GRACE: Duration = Duration::from_micros(8);
 const SHORT_GRACE: Duration = Duration::from_nanos(400);
 
+/// Far enough ahead that the target, which polls the next slot, does not take the line back.
+const PREFETCH_DISTANCE: u64 = 512;
+
 /// What the poster does once a record has been carried out.
 pub enum Completion {
     Nothing,
@@ -136,6 +139,7 @@ impl Sender {
         let position = self.tail;
         self.next_slot().publish(record.encode());
         self.tail += record.size();
+        self.ring().slot(self.tail + PREFETCH_DISTANCE).prefetch_for_write();
         self.completions += usize::from(!matches!(completion, Completion::Nothing));
         self.in_flight.push_back(InFlight { post, position, length: record.length, completion });
         position

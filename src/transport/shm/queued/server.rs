@@ -22,11 +22,18 @@ use crate::{Rank, log};
 /// The head moves after this many bytes of small writes. Each move takes a cache line from the poster.
 const PROGRESS_BYTES: u64 = 4096;
 
+/// After this many small writes in a row, the server lets the poster get ahead for some spins. Reading
+/// right behind it would make the poster wait for a cache line at every post.
+const BURST: u64 = 16;
+const BURST_SPINS: u32 = 64;
+
 struct Inbound {
     memory: RingMemory,
     poster: Rank,
     /// The head at the last poll. It is only a hint, so it orders nothing.
     seen: AtomicU64,
+    /// The small writes since the last other request. It changes only under the ring's claim.
+    burst: AtomicU64,
 }
 
 pub struct Server {
@@ -92,7 +99,8 @@ impl Server {
         while address != self.newest.load(Relaxed) {
             match RingMemory::attach(&self.node, address, self.salt) {
                 Ok((memory, poster, older)) => {
-                    self.rings.push(Inbound { memory, poster, seen: AtomicU64::new(0) });
+                    let (seen, burst) = Default::default();
+                    self.rings.push(Inbound { memory, poster, seen, burst });
                     address = older;
                 }
                 Err(error) => {
@@ -125,6 +133,7 @@ impl Server {
             return false;
         }
         let (guard, mut shown) = (Guard::new(), head);
+        let mut burst = inbound.burst.load(Relaxed);
         // One lap holds all that was there, and a busy poster must not keep the caller from its wait.
         while claim.position - head < ring.capacity && ring.slot(claim.position).is_published() {
             let slot = ring.slot(claim.position);
@@ -146,12 +155,19 @@ impl Server {
                 apply(record, slot, segment.map(Arc::as_ref));
             }
             claim.position += record.size();
+            let is_plain = record.request == Request::Write { notification: None };
+            burst = if is_plain && record.length <= 256 { burst + 1 } else { 0 };
             // The program may exit as soon as it sees a notification, and that must not fail the write.
             let has_notified = matches!(record.request, Request::Write { notification: Some(_) });
             if has_notified || claim.position - shown >= PROGRESS_BYTES {
                 claim.show_progress();
                 shown = claim.position;
             }
+        }
+        inbound.burst.store(burst, Relaxed);
+        drop(claim);
+        if burst >= BURST && has_idle_core {
+            (0..BURST_SPINS).for_each(|_| std::hint::spin_loop());
         }
         true
     }

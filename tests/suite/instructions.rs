@@ -8,20 +8,20 @@ use std::fs;
 use crate::harness::{Prefix, Program, Run, Scratch, tools};
 
 /// Instructions per call on 8 bytes to another rank of the node, with the passing of arguments.
-/// Each is about a quarter above its count, for other compilers. `--nocapture` shows the counts.
+/// Each is about 15% above its count, for other compilers. `--nocapture` shows the counts.
 const BUDGETS: [(&str, u64); 12] = [
-    ("write", 135),
-    ("read", 140),
-    ("write_notify", 175),
-    ("write_list of 255", 7_500),
-    ("read_list of 255", 7_500),
-    ("notify", 130),
-    ("wait", 55),
-    ("waitsome on 1", 140),
-    ("waitsome on 65536", 760),
-    ("notify_reset", 57),
-    ("fetch_add", 112),
-    ("compare_swap", 120),
+    ("write", 130),
+    ("read", 155),
+    ("write_notify", 170),
+    ("write_list of 255", 6_800),
+    ("read_list of 255", 6_500),
+    ("notify", 125),
+    ("wait", 65),
+    ("waitsome on 1", 130),
+    ("waitsome on 65536", 360),
+    ("notify_reset", 70),
+    ("fetch_add", 105),
+    ("compare_swap", 110),
 ];
 /// As in hot_calls.c.
 const REPETITIONS: u64 = 100;

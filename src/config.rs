@@ -32,6 +32,8 @@ pub struct Config {
     pub allreduce_elem_max: u32,
     /// Elements per list: 1 to 255.
     pub rw_list_elem_max: u32,
+    /// The one RDMA card to use, counted from 0. With `None` the library chooses.
+    pub network_device: Option<u32>,
 }
 
 impl Config {
@@ -48,6 +50,7 @@ impl Config {
         allreduce_buf_size: 2040,
         allreduce_elem_max: 255,
         rw_list_elem_max: 255,
+        network_device: None,
     };
 
     /// Refuses the first value that is out of range.

@@ -81,8 +81,11 @@ settings! {
 
     /// The libfabric to load. Unset, it is the system's libfabric.so.1.
     LIBFABRIC: Option<PathBuf> = "";
-    /// How a notification stays behind large writes: send (the provider orders them), data (remote
-    /// completion data), complete (wait for delivery), or auto for the first that the provider has.
+    /// The RDMA cards to use, by name or number, with commas. Unset, each rank takes the fastest
+    /// ones near it.
+    FABRIC_DEVICES: Vec<Option<String>> = "";
+    /// With complete, a notification waits until the writes before it are delivered, whatever order
+    /// the provider keeps, and TCP takes the path of RDMA cards. send and data mean auto.
     FABRIC_ORDERING: FabricOrdering = "auto";
     /// Memory registration rules to follow although the provider does not demand them, for tests:
     /// any of local, virt_addr, allocated, prov_key and endpoint, with commas.

@@ -98,7 +98,8 @@ pub fn accept(mut config: gaspi_config_t) -> Result<()> {
 macro_rules! limits {
     ($($field:ident),+) => {
         pub fn limits(&self) -> Config {
-            Config { $($field: self.$field),+ }
+            let network_device = self.dev_config.ib_netdev_id.try_into().ok();
+            Config { $($field: self.$field,)+ network_device }
         }
 
         const fn with_limits(self, limits: &Config) -> Self {

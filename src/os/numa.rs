@@ -76,6 +76,13 @@ fn only_node() -> Option<usize> {
     allowed_cpus().iter().all(|cpu| cpus.is_set(*cpu)).then_some(node as usize)
 }
 
+/// Whether one of `cpus` is on the NUMA node of the PCI device at `address`.
+pub fn device_is_near(address: &str, cpus: &[usize]) -> bool {
+    let list = fs::read_to_string(format!("/sys/bus/pci/devices/{address}/local_cpulist"));
+    let near = parse_list(&list.unwrap_or_default());
+    cpus.iter().any(|&cpu| near.is_set(cpu))
+}
+
 /// Reads a list such as `0-3,8`.
 fn parse_list(list: &str) -> CpuSet {
     let ranges = list.trim().split(',').filter_map(|range| {

@@ -19,7 +19,8 @@ const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
 /// How long a signal handler that has interrupted a call waits for the rank to leave.
 const SIGNAL_HANDLER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Leaves the job without waiting for the other ranks. What this rank has posted still arrives.
+/// Leaves the job without waiting for the other ranks. What this rank has posted still arrives. If
+/// a live rank takes none of it for the link timeout, this fails after releasing everything.
 pub fn term(_timeout: Timeout) -> Result<()> {
     // The child of a fork stops here, before a lock that another thread may have held.
     ensure!(!CURRENT.is_empty(), NotInitialized, "this process is in no job");
@@ -28,25 +29,23 @@ pub fn term(_timeout: Timeout) -> Result<()> {
     if epoch::is_held_here() {
         return with(|runtime| {
             let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
-            if !run_on_other_thread(leave, is_hopeless) {
+            if !run_on_other_thread(|| drop(leave()), is_hopeless) {
                 leave_abruptly(runtime);
             }
             Ok(())
         });
     }
-    leave();
+    let delivered = leave();
     let start = Instant::now();
     while !epoch::collect() && start.elapsed() < OTHER_CALLS_TIMEOUT {
         std::thread::sleep(Duration::from_micros(100));
     }
-    Ok(())
+    delivered
 }
 
-fn leave() {
+fn leave() -> Result<()> {
     let _init_lock = lock(&INIT_LOCK);
-    if let Some(runtime) = CURRENT.replace(None) {
-        close(&runtime, PeerState::Left);
-    }
+    CURRENT.replace(None).map_or(Ok(()), |runtime| close(&runtime, PeerState::Left))
 }
 
 /// For a signal handler that has interrupted a call, which may hold any lock that `work` needs:
@@ -122,7 +121,7 @@ fn flush_on_exit(runtime: &Runtime) {
 }
 
 /// Ends this rank's part. It takes no lock that a call holds while it sleeps.
-pub(super) fn close(runtime: &Runtime, how: PeerState) {
+pub(super) fn close(runtime: &Runtime, how: PeerState) -> Result<()> {
     // The fence in each `wake` below publishes this store.
     runtime.context.closed.store(true, Relaxed);
     for channel in [
@@ -137,10 +136,9 @@ pub(super) fn close(runtime: &Runtime, how: PeerState) {
     runtime.context.transport.node.wake_groups();
     flush_on_exit(runtime);
     runtime.context.transport.node.own().liveness.end(how);
-    if let Some(fabric) = runtime.context.transport.network() {
-        fabric.close();
-    }
+    let delivered = runtime.context.transport.network().map_or(Ok(()), Fabric::close);
     runtime.service.stop(&runtime.context);
     runtime.segments.delete_all();
     lock(&runtime.context.launcher).take();
+    delivered
 }

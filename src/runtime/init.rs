@@ -81,7 +81,8 @@ impl Joined {
 impl Drop for Joined {
     fn drop(&mut self) {
         if let Some(runtime) = &self.0 {
-            finalize::close(runtime, PeerState::Dead);
+            // Init has failed already.
+            let _ = finalize::close(runtime, PeerState::Dead);
         }
     }
 }
@@ -123,7 +124,7 @@ fn join(session: &mut Session, config: Config) -> Result<Joined> {
 fn open(runtime: &Arc<Runtime>, session: &mut Session) -> Result<()> {
     runtime.collectives.create_group_of_all()?;
     runtime.service.start(&runtime.context, &runtime.collectives)?;
-    runtime.context.transport.open_network(session)?;
+    runtime.context.transport.open_network(session, runtime.context.config.network_device)?;
     let runtime = Arc::clone(runtime);
     session.offer_barrier(move || runtime.collectives.barrier(GROUP_ALL, Timeout::BLOCK));
     Ok(())

@@ -64,10 +64,11 @@ impl Transport {
     }
 
     /// Opens the network, if some rank shares no memory with this one. All ranks call it together.
-    pub fn open_network(&self, session: &mut Session) -> Result<()> {
+    /// `device` is the program's choice of card.
+    pub fn open_network(&self, session: &mut Session, device: Option<u32>) -> Result<()> {
         if self.node.size < self.map.host.len() {
             let handler = self.handler.upgrade().expect("the caller holds the runtime");
-            let fabric = Fabric::open(session, handler)?;
+            let fabric = Fabric::open(session, handler, device)?;
             self.fabric.get_or_init(|| fabric);
             self.event(WaitChannel::Service).wake();
         }

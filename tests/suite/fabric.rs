@@ -108,7 +108,7 @@ fn a_host_that_cannot_take_part_is_named_with_the_cause() {
         ("GASPI_RS_LIBFABRIC=libm.so.6", "it has no \"fi_getinfo\""),
         ("FI_PROVIDER=none", "no usable provider with FI_PROVIDER=none"),
         ("FI_PROVIDER=sockets", "no libfabric provider in common"),
-        ("GASPI_RS_FABRIC_ORDERING=data", "the same GASPI_RS_FABRIC_ORDERING"),
+        ("GASPI_RS_FABRIC_ORDERING=complete", "the same GASPI_RS_FABRIC_ORDERING"),
         ("GASPI_RS_FABRIC_MR_MODE=local,odd", "GASPI_RS_FABRIC_MR_MODE is \"local,odd\""),
     ] {
         let Some(output) = with_odd_host(assignment) else { return };

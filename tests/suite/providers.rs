@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use crate::c_suite::{LARGE, OWN_JOB, Suite};
 use crate::harness::double::{self, Report};
 use crate::harness::{Program, Run, Scratch, Site};
-use crate::in_layouts;
+use crate::on_providers;
 
 /// The chapters that depend on the order of requests. `C_TESTS_LONG` adds the others, and
 /// `FABRIC_SEEDS=N` makes it a longer campaign.
@@ -27,12 +27,7 @@ fn the_c_suite_passes(site: &Site) {
         assert!(Report::read(&file).sum("sends") > 0, "the library did not use the double");
     }
 }
-in_layouts!(
-    the_c_suite_passes: verbs = Double(crate::harness::double::Provider::Verbs),
-    efa = Double(crate::harness::double::Provider::Efa),
-    cxi = Double(crate::harness::double::Provider::Cxi),
-    opx = Double(crate::harness::double::Provider::Opx),
-);
+on_providers!(the_c_suite_passes);
 
 /// A provider that breaks its promises does what a library without its ordering logic would.
 fn stale_data_is_noticed_when_the_provider_lies(site: &Site) {
@@ -50,12 +45,7 @@ fn stale_data_is_noticed_when_the_provider_lies(site: &Site) {
     let is_stale = |line: &str| line.starts_with("FAILED transfers.") && line.contains(": byte ");
     assert!(output.stdout.lines().any(is_stale), "{output}");
 }
-in_layouts!(
-    stale_data_is_noticed_when_the_provider_lies: verbs = Double(crate::harness::double::Provider::Verbs),
-    efa = Double(crate::harness::double::Provider::Efa),
-    cxi = Double(crate::harness::double::Provider::Cxi),
-    opx = Double(crate::harness::double::Provider::Opx),
-);
+on_providers!(stale_data_is_noticed_when_the_provider_lies);
 
 #[test]
 fn the_double_refuses_what_the_provider_would() {

@@ -1,29 +1,18 @@
-//! Steps that have to wait for credits or for earlier steps. They hold no copy of a segment's data.
+//! Operations that cannot start yet. They hold no copy of a segment's data.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::packet::Record;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::request::{Accumulation, RemoteKey, RmaOp, RmaRange};
+use crate::{Rank, log};
 
-/// Anything that goes down a lane.
-#[derive(Clone, Copy)]
-pub enum Item<'a> {
-    RmaOp(&'a RmaOp<'a>),
-    ActiveMessage { parts: &'a [&'a [u8]], confirmed: bool },
-    Record(Record, &'a [u8]),
-}
+/// The most operations of one queue to one peer that a purge leaves waiting: two full queues of
+/// writes with notifications.
+const PURGED_MAX: usize = 4 * 4096;
 
-/// How far an item has got.
-#[derive(Clone, Copy, Default)]
-pub struct Cursor {
-    pub bytes: u64,
-    /// The packets that must be acknowledged before its first RMA. It is fixed at the first try,
-    /// so that other lanes' later writes cannot starve it.
-    pub fence: Option<u64>,
-}
-
-struct KeptSpan {
+/// An [`RmaRange`] that keeps its segment.
+pub struct OwnedRange {
     local: Arc<LocalSegment>,
     local_offset: u64,
     remote: RemoteKey,
@@ -31,9 +20,9 @@ struct KeptSpan {
     size: u64,
 }
 
-impl KeptSpan {
-    fn new(span: &RmaRange<'_>) -> Self {
-        let RmaRange { local, local_offset, remote, remote_offset, size } = *span;
+impl OwnedRange {
+    fn new(range: &RmaRange<'_>) -> Self {
+        let RmaRange { local, local_offset, remote, remote_offset, size } = *range;
         Self { local: local.clone(), local_offset, remote, remote_offset, size }
     }
 
@@ -43,73 +32,56 @@ impl KeptSpan {
     }
 }
 
-enum Kept {
-    Write(KeptSpan),
-    Accumulate(KeptSpan, Accumulation),
-    Read(KeptSpan),
+/// An [`RmaOp`] that outlives the call that posted it.
+pub enum OwnedOp {
+    Write(OwnedRange),
+    Accumulate(OwnedRange, Accumulation),
+    Read(OwnedRange),
     Notify { remote: RemoteKey, id: u32, value: u32 },
     NotifyLocal { local: Arc<LocalSegment>, id: u32 },
-    ActiveMessage { bytes: Vec<u8>, confirmed: bool },
-    Record(Record, Vec<u8>),
 }
 
-/// An item that outlives the call that posted it.
-pub struct Waiting {
-    pub number: u64,
-    pub cursor: Cursor,
-    kept: Kept,
-}
-
-impl Waiting {
-    pub fn new(number: u64, item: Item<'_>, cursor: Cursor) -> Self {
-        let kept = match item {
-            Item::RmaOp(RmaOp::Write(span)) => Kept::Write(KeptSpan::new(span)),
-            Item::RmaOp(RmaOp::Accumulate(span, how)) => {
-                Kept::Accumulate(KeptSpan::new(span), *how)
-            }
-            Item::RmaOp(RmaOp::Read(span)) => Kept::Read(KeptSpan::new(span)),
-            Item::RmaOp(&RmaOp::Notify { remote, id, value }) => Kept::Notify { remote, id, value },
-            Item::RmaOp(&RmaOp::NotifyLocal { local, id }) => {
-                Kept::NotifyLocal { local: local.clone(), id }
-            }
-            Item::ActiveMessage { parts, confirmed } => {
-                Kept::ActiveMessage { bytes: parts.concat(), confirmed }
-            }
-            Item::Record(record, payload) => Kept::Record(record, payload.to_vec()),
-        };
-        Self { number, cursor, kept }
-    }
-
-    pub fn with_item<T>(&mut self, action: impl FnOnce(Item<'_>, &mut Cursor) -> T) -> T {
-        let step = match self.kept {
-            Kept::Write(ref span) => RmaOp::Write(span.borrow()),
-            Kept::Accumulate(ref span, how) => RmaOp::Accumulate(span.borrow(), how),
-            Kept::Read(ref span) => RmaOp::Read(span.borrow()),
-            Kept::Notify { remote, id, value } => RmaOp::Notify { remote, id, value },
-            Kept::NotifyLocal { ref local, id } => RmaOp::NotifyLocal { local, id },
-            Kept::ActiveMessage { ref bytes, confirmed } => {
-                return action(
-                    Item::ActiveMessage { parts: &[bytes], confirmed },
-                    &mut self.cursor,
-                );
-            }
-            Kept::Record(record, ref payload) => {
-                return action(Item::Record(record, payload), &mut self.cursor);
-            }
-        };
-        action(Item::RmaOp(&step), &mut self.cursor)
-    }
-
-    pub fn local(&self) -> Option<&Arc<LocalSegment>> {
-        match &self.kept {
-            Kept::Write(span) | Kept::Accumulate(span, _) | Kept::Read(span) => Some(&span.local),
-            Kept::NotifyLocal { local, .. } => Some(local),
-            _ => None,
+impl OwnedOp {
+    pub fn new(op: &RmaOp<'_>) -> Self {
+        match *op {
+            RmaOp::Write(ref range) => Self::Write(OwnedRange::new(range)),
+            RmaOp::Accumulate(ref range, how) => Self::Accumulate(OwnedRange::new(range), how),
+            RmaOp::Read(ref range) => Self::Read(OwnedRange::new(range)),
+            RmaOp::Notify { remote, id, value } => Self::Notify { remote, id, value },
+            RmaOp::NotifyLocal { local, id } => Self::NotifyLocal { local: local.clone(), id },
         }
     }
 
+    pub fn borrow(&self) -> RmaOp<'_> {
+        match *self {
+            Self::Write(ref range) => RmaOp::Write(range.borrow()),
+            Self::Accumulate(ref range, how) => RmaOp::Accumulate(range.borrow(), how),
+            Self::Read(ref range) => RmaOp::Read(range.borrow()),
+            Self::Notify { remote, id, value } => RmaOp::Notify { remote, id, value },
+            Self::NotifyLocal { ref local, id } => RmaOp::NotifyLocal { local, id },
+        }
+    }
+
+    /// Whether it touches the data of this rank's segment `generation`.
+    pub fn uses(&self, generation: u64) -> bool {
+        matches!(self, Self::Write(range) | Self::Accumulate(range, _) | Self::Read(range)
+            if range.local.generation() == generation)
+    }
+
     /// Whether it is a read, or reports on one.
-    pub fn reads(&self) -> bool {
-        matches!(self.kept, Kept::Read(_) | Kept::NotifyLocal { .. })
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::NotifyLocal { .. })
+    }
+}
+
+/// A purge frees a queue's slots, so a program could fill the backlog of a stopped peer for ever.
+/// If it is too long, this drops the operations that were posted since the previous purge.
+pub fn limit_after_purge<T>(backlog: &mut VecDeque<T>, peer: Rank, is_recent: impl Fn(&T) -> bool) {
+    if backlog.len() > PURGED_MAX {
+        backlog.retain(|operation| !is_recent(operation));
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| {
+            log::line(format_args!("dropping purged requests, since rank {peer} takes none"));
+        });
     }
 }

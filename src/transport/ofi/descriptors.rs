@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::ffi::c_int;
 use std::os::fd::RawFd;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -11,13 +13,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Result;
 use crate::error::ensure;
+use crate::sync::lock;
 
 /// Scanning may take this much time at once, and a tenth of all time after that.
 const SCAN_ALLOWANCE: Duration = Duration::from_millis(20);
 
 /// Raises the soft limit, as far as allowed, if a connection to each peer could exhaust it.
 pub fn make_room(peers: usize) {
-    /// For the program, and for the provider's and the mesh's own needs.
+    /// For the program, and for the provider's and the failure detector's own needs.
     const OTHERS: u64 = 512;
     let (limit, wanted) = (getrlimit(Resource::Nofile), peers as u64 + OTHERS);
     if limit.current.is_some_and(|current| current < wanted) {
@@ -40,7 +43,7 @@ pub fn require_spare(count: usize) -> Result<()> {
 }
 
 /// The descriptors that a program started by `exec` would get.
-pub fn inheritable() -> HashSet<RawFd> {
+fn inheritable() -> HashSet<RawFd> {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -49,25 +52,29 @@ pub fn inheritable() -> HashSet<RawFd> {
         .collect()
 }
 
-/// Marks what has been opened since `before`, except for files, which are the program's.
-pub fn seal_new(before: &HashSet<RawFd>) {
-    for descriptor in inheritable().difference(before) {
+/// Runs `open`, and marks what it has opened. Files and pipes are another thread's.
+pub fn opening<T>(open: impl FnOnce() -> T) -> T {
+    let before = inheritable();
+    let opened = open();
+    for descriptor in inheritable().difference(&before) {
         let target = std::fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default();
-        if target.is_relative() || target.starts_with("/dev/infiniband") {
-            close_on_exec(*descriptor);
+        let kinds = ["socket:", "anon_inode:", "/dev/infiniband", "/dev/cxi", "/dev/hfi"];
+        if kinds.iter().any(|kind| target.to_string_lossy().starts_with(kind)) {
+            set_cloexec(*descriptor);
         }
     }
+    opened
 }
 
-fn close_on_exec(descriptor: RawFd) {
+fn set_cloexec(descriptor: RawFd) {
     // SAFETY: it changes nothing but this flag.
     unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
 }
 
 /// The port and the IP address in a `sockaddr`.
-type Place = Vec<u8>;
+type SocketName = Vec<u8>;
 
-fn place(name: &[u8]) -> Option<Place> {
+fn socket_name(name: &[u8]) -> Option<SocketName> {
     let address = match c_int::from(u16::from_ne_bytes(*name.first_chunk()?)) {
         libc::AF_INET => name.get(4..8)?,
         libc::AF_INET6 => name.get(8..24)?,
@@ -76,49 +83,57 @@ fn place(name: &[u8]) -> Option<Place> {
     Some([&name[2..4], address].concat())
 }
 
-/// Finds the connections that a provider on IP opens later: one end of each is an endpoint's name.
+/// Finds the sockets that a provider opens later. One end of each is an endpoint's name.
 pub struct Sockets {
-    endpoints: HashSet<Place>,
-    /// The time spent scanning has been paid off by then.
-    paid_until: Instant,
-    warned: bool,
+    /// It orders nothing: a scan that begins later sees the socket.
+    scan_due: AtomicBool,
+    endpoints: Mutex<HashSet<SocketName>>,
+    /// Held during a scan. The time spent scanning has been paid off by then.
+    paid_until: Mutex<Instant>,
 }
 
 impl Sockets {
-    pub fn new(own_name: &[u8]) -> Self {
-        let endpoints = place(own_name).into_iter().collect();
-        Self { endpoints, paid_until: Instant::now(), warned: false }
+    pub fn new() -> Self {
+        let (endpoints, paid_until) = (Mutex::default(), Mutex::new(Instant::now()));
+        Self { scan_due: AtomicBool::new(false), endpoints, paid_until }
     }
 
-    /// Fails, once, if the provider could not accept a connection.
-    pub fn check_spare(&mut self) -> Result<()> {
-        if self.warned { Ok(()) } else { require_spare(1).inspect_err(|_| self.warned = true) }
+    pub fn add_endpoint(&self, name: &[u8]) {
+        lock(&self.endpoints).extend(socket_name(name));
     }
 
-    pub fn add_peer(&mut self, name: &[u8]) {
-        self.endpoints.extend(place(name));
+    pub fn note_connection(&self) {
+        self.scan_due.store(true, Relaxed);
     }
 
-    /// False if it must be called again: with thousands of peers, one scan serves many.
+    #[inline]
+    pub fn is_scan_due(&self) -> bool {
+        self.scan_due.load(Relaxed)
+    }
+
+    /// Marks the new sockets, or leaves that for later: with thousands of peers, one scan serves
+    /// many. The caller holds no lock of the transport.
     #[cold]
-    pub fn seal(&mut self) -> bool {
+    pub fn scan(&self) {
+        let Ok(mut paid_until) = self.paid_until.try_lock() else { return };
         let start = Instant::now();
-        if self.paid_until > start + 10 * SCAN_ALLOWANCE {
-            return false;
+        if *paid_until > start + 10 * SCAN_ALLOWANCE {
+            return;
         }
+        self.scan_due.store(false, Relaxed);
         for descriptor in inheritable() {
             let is_ours = [libc::getsockname, libc::getpeername].iter().any(|ask| {
                 let mut name = [0_u8; size_of::<libc::sockaddr_storage>()];
                 let mut length = name.len() as libc::socklen_t;
                 // SAFETY: `name` has `length` bytes, and the kernel needs no alignment.
                 let status = unsafe { ask(descriptor, name.as_mut_ptr().cast(), &mut length) };
-                status == 0 && place(&name).is_some_and(|end| self.endpoints.contains(&end))
+                let name = socket_name(&name).filter(|_| status == 0);
+                name.is_some_and(|name| lock(&self.endpoints).contains(&name))
             });
             if is_ours {
-                close_on_exec(descriptor);
+                set_cloexec(descriptor);
             }
         }
-        self.paid_until = self.paid_until.max(start) + 10 * start.elapsed();
-        true
+        *paid_until = start.max(*paid_until) + 10 * start.elapsed();
     }
 }

@@ -1,7 +1,7 @@
 //! What the parsers of the fabric promise for any bytes.
 
-use super::open::Card;
-use super::packet::{Header, PACKET_MAX, Record};
+use super::am::packet::{Header, PACKET_MAX, Record};
+use super::directory::RankAddress;
 use crate::wire::encodes_back;
 
 pub fn packet(bytes: &[u8]) {
@@ -21,6 +21,6 @@ pub fn packet(bytes: &[u8]) {
 }
 
 pub fn card(bytes: &[u8]) {
-    encodes_back::<Card>(bytes);
+    encodes_back::<RankAddress>(bytes);
     encodes_back::<Vec<String>>(bytes);
 }

@@ -1,4 +1,7 @@
-//! The lock around the engine.
+//! Locks that a signal handler can tell it has interrupted.
+//!
+//! Programs call `gaspi_proc_term` and `gaspi_proc_kill` from handlers, which would wait for ever
+//! for a lock that their own thread holds.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
@@ -6,153 +9,143 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::engine::Engine;
+/// The kinds of lock. A thread holds one of each kind at most, and takes them in this order.
+pub const QUEUE: u8 = 1;
+pub const ENDPOINT: u8 = 2;
+pub const WORKER: u8 = 4;
+/// No lock: the thread is running the handler of an active message, so no other can be handled.
+const HANDLER: u8 = 8;
 
 thread_local! {
-    /// This thread is inside the lock. A signal handler that ends the process checks it, since it
-    /// would wait for ever for the code that it interrupted.
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
-    /// This thread has let go of the lock in the middle of a pass, so no other pass can begin.
-    static DELIVERING: Cell<bool> = const { Cell::new(false) };
+    /// The kinds that this thread holds.
+    static HELD: Cell<u8> = const { Cell::new(0) };
 }
 
-/// Sets [`INSIDE`] for as long as it lives.
-struct Inside;
+/// Whether this thread holds a lock. At the start of a call, only a signal handler finds that.
+#[inline]
+pub fn is_held_here() -> bool {
+    HELD.get() & !HANDLER != 0
+}
 
-impl Inside {
-    #[inline]
-    fn enter() -> Option<Self> {
-        if INSIDE.replace(true) {
-            return None;
-        }
-        // A handler on this thread sees the flag before the lock is taken.
+/// Whether no active message can be handled until this thread moves on.
+pub fn blocks_progress_here() -> bool {
+    HELD.get() != 0
+}
+
+/// Sets a bit of [`HELD`] for as long as it lives.
+struct Entered<const KIND: u8>;
+
+impl<const KIND: u8> Entered<KIND> {
+    #[inline(always)]
+    fn new() -> Option<Self> {
+        let before = HELD.with(|held| held.replace(held.get() | KIND));
+        // A handler on this thread sees the bit before the lock is taken.
         compiler_fence(SeqCst);
-        Some(Self)
+        (before & KIND == 0).then(|| Self)
     }
 }
 
-impl Drop for Inside {
-    #[inline]
+impl<const KIND: u8> Drop for Entered<KIND> {
+    #[inline(always)]
     fn drop(&mut self) {
         // And until the lock has been released.
         compiler_fence(SeqCst);
-        INSIDE.set(false);
+        HELD.with(|held| held.set(held.get() & !KIND));
     }
 }
 
-/// Holds the engine until it is closed. Every method gives `None` after that, and in a signal
-/// handler that interrupted the holder.
-pub struct EngineLock {
-    engine: Mutex<Option<Engine>>,
+/// Holds a value until it is closed. Locking gives `None` after that, and in a signal handler
+/// that has interrupted the holder of such a lock.
+pub struct Lock<T, const KIND: u8> {
+    value: Mutex<Option<T>>,
     /// Threads that are blocked on the mutex. Only a hint to pollers, so it orders nothing.
     waiting: AtomicU32,
 }
 
-type Held<'a> = (MutexGuard<'a, Option<Engine>>, Inside);
+type Held<'a, T, const KIND: u8> = (MutexGuard<'a, Option<T>>, Entered<KIND>);
 
-impl EngineLock {
-    pub fn new(engine: Engine) -> Self {
-        Self { engine: Mutex::new(Some(engine)), waiting: AtomicU32::new(0) }
+impl<T, const KIND: u8> Lock<T, KIND> {
+    pub fn new(value: T) -> Self {
+        Self { value: Mutex::new(Some(value)), waiting: AtomicU32::new(0) }
     }
 
-    #[inline]
-    pub fn lock(&self) -> Option<Guard<'_>> {
+    #[inline(always)]
+    pub fn lock(&self) -> Option<Guard<'_, T, KIND>> {
         self.guard(self.acquire()?)
     }
 
-    pub fn is_held_here(&self) -> bool {
-        INSIDE.get()
-    }
-
-    /// Whether a signal handler on this thread must expect that no pass is made until it returns.
-    pub fn is_stalled_here(&self) -> bool {
-        INSIDE.get() || DELIVERING.get()
-    }
-
-    /// For polling, which gives way to every other use.
-    #[inline]
-    pub fn try_lock(&self) -> Option<Guard<'_>> {
+    /// For polling. It gives way to threads that wait, since the mutex is not fair.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T, KIND>> {
         if self.is_wanted() {
             std::thread::yield_now();
             return None;
         }
-        let inside = Inside::enter()?;
-        self.guard((self.engine.try_lock().ok()?, inside))
+        let entered = Entered::new()?;
+        self.guard((self.value.try_lock().ok()?, entered))
     }
 
+    /// Whether another thread waits for the lock.
     #[inline(always)]
-    fn acquire(&self) -> Option<Held<'_>> {
-        let inside = Inside::enter()?;
-        Some((self.engine.try_lock().unwrap_or_else(|_| self.wait()), inside))
-    }
-
-    #[cold]
-    fn wait(&self) -> MutexGuard<'_, Option<Engine>> {
-        self.waiting.fetch_add(1, Relaxed);
-        let held = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
-        self.waiting.fetch_sub(1, Relaxed);
-        held
-    }
-
-    /// Whether another thread waits for the lock. Whoever spins on it must then stand back, since
-    /// the mutex is not fair.
     pub fn is_wanted(&self) -> bool {
         self.waiting.load(Relaxed) > 0
     }
 
-    #[inline]
-    fn guard<'a>(&'a self, held: Held<'a>) -> Option<Guard<'a>> {
+    /// Takes the value out for good, if it `is_ready`.
+    pub fn close_if(&self, is_ready: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        self.acquire()?.0.take_if(is_ready)
+    }
+
+    #[inline(always)]
+    fn acquire(&self) -> Option<Held<'_, T, KIND>> {
+        let entered = Entered::new()?;
+        Some((self.value.try_lock().unwrap_or_else(|_| self.wait()), entered))
+    }
+
+    #[cold]
+    fn wait(&self) -> MutexGuard<'_, Option<T>> {
+        self.waiting.fetch_add(1, Relaxed);
+        let held = self.value.lock().unwrap_or_else(PoisonError::into_inner);
+        self.waiting.fetch_sub(1, Relaxed);
+        held
+    }
+
+    #[inline(always)]
+    fn guard<'a>(&'a self, held: Held<'a, T, KIND>) -> Option<Guard<'a, T, KIND>> {
         held.0.is_some().then(|| Guard { lock: self, held: Some(held) })
     }
 }
 
-/// The engine, open and locked.
-pub struct Guard<'a> {
-    lock: &'a EngineLock,
-    held: Option<Held<'a>>,
+/// The value, open and locked.
+pub struct Guard<'a, T, const KIND: u8> {
+    lock: &'a Lock<T, KIND>,
+    held: Option<Held<'a, T, KIND>>,
 }
 
-impl Guard<'_> {
-    /// Lets go of the lock for a call into the core. Only a pass may, since it keeps `close` away.
-    pub fn unlocked(&mut self, action: impl FnOnce()) {
-        debug_assert!(self.in_pass);
-        // The compiler fences of `Inside` make the two flags overlap.
-        DELIVERING.set(true);
+impl<T, const KIND: u8> Guard<'_, T, KIND> {
+    /// Lets go of the lock to run the handler of an active message. The caller must have marked
+    /// the value so that nobody closes it meanwhile.
+    #[inline]
+    pub fn unlocked(&mut self, handler: impl FnOnce()) {
+        let _handling = Entered::<HANDLER>::new();
         self.held = None;
-        action();
+        handler();
         self.held = self.lock.acquire();
-        DELIVERING.set(false);
-    }
-
-    /// Takes the engine out for good, unless a pass still needs it.
-    pub fn close(mut self) -> Option<Engine> {
-        self.held.as_mut()?.0.take_if(|engine| !engine.in_pass)
-    }
-
-    /// Releases the lock, and then wakes the core's waiters if something `happened`.
-    #[inline]
-    pub fn release(self, happened: bool) -> bool {
-        if happened {
-            let inbox = self.inbox.clone();
-            drop(self);
-            inbox.wake();
-        }
-        happened
     }
 }
 
-impl Deref for Guard<'_> {
-    type Target = Engine;
+impl<T, const KIND: u8> Deref for Guard<'_, T, KIND> {
+    type Target = T;
 
-    #[inline]
-    fn deref(&self) -> &Engine {
+    #[inline(always)]
+    fn deref(&self) -> &T {
         self.held.as_ref().and_then(|held| held.0.as_ref()).expect("open and locked")
     }
 }
 
-impl DerefMut for Guard<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Engine {
+impl<T, const KIND: u8> DerefMut for Guard<'_, T, KIND> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
         self.held.as_mut().and_then(|held| held.0.as_mut()).expect("open and locked")
     }
 }

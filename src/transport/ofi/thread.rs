@@ -1,68 +1,98 @@
 //! The progress thread, which serves peers while no caller polls.
+//!
+//! While callers poll, a thread that slept on the network would be woken by every message, only to
+//! find it taken. So it sleeps on its timer alone, unless it has lately been finding messages that
+//! the callers left lying. That is a program that computes, or spins on its memory, between calls.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
+use super::alarm::{CHECK_PERIOD, Callers};
+use super::exit_pause;
+use super::progress::{POLLS_PER_TIMER_RUN, Progress, SleepPlan};
+use crate::sync::lock;
+use crate::{Result, os};
 
-use super::engine::Engine;
-use super::lock::EngineLock;
-use crate::{Error, ErrorKind, Result};
-
-/// The shortest timed sleep. They grow with the time since something happened.
-const NAP_MIN: Duration = Duration::from_micros(50);
+/// The shortest timed sleep. Sleeps grow with the time since something happened.
+const SLEEP_MIN: Duration = Duration::from_micros(50);
 /// The longest where only polling finds out: without a wait descriptor, and after a refusal.
-const BLIND_NAP_MAX: Duration = Duration::from_millis(5);
-const RETRY_NAP_MAX: Duration = Duration::from_millis(20);
-const DEPARTURE_NAP: Duration = Duration::from_millis(2);
+const UNSIGNALLED_SLEEP_MAX: Duration = Duration::from_millis(5);
+const RETRY_SLEEP_MAX: Duration = Duration::from_millis(20);
+const PEER_EXIT_SLEEP: Duration = Duration::from_millis(2);
+
+/// The wake-ups in vain that one useful wake-up pays for, and the most that can be saved up.
+const CREDIT_PER_MESSAGE: u32 = 4;
+const CREDIT_MAX: u32 = 12;
 
 /// While traffic comes with gaps shorter than this, the thread spins through them: a sleep would
 /// cost both ranks more than the gap. A lone request never makes it spin.
-const LINGER: Duration = Duration::from_micros(100);
+const BUSY_POLL: Duration = Duration::from_micros(100);
 /// A yield that takes longer has let another thread run. The thread then keeps from spinning for
 /// many times as long, since a thread that computes holds the core for a whole time slice.
 const IDLE_YIELD_MAX: Duration = Duration::from_micros(10);
 const BAN_FACTOR: u32 = 100;
 const BAN_MAX: Duration = Duration::from_secs(1);
 
-/// Wakes the thread without the engine's lock.
-pub struct Waker {
-    event: OwnedFd,
-    /// The event descriptor orders it.
-    stop: AtomicBool,
+/// The running thread.
+pub struct ProgressThread {
+    progress: Arc<Progress>,
+    /// The alarm's descriptor orders it.
+    stop: Arc<AtomicBool>,
+    handle: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl Waker {
-    pub fn new() -> Result<Self> {
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|error| Error::os(ErrorKind::Device, "creating an event descriptor", error))?;
-        Ok(Self { event, stop: AtomicBool::new(false) })
+impl ProgressThread {
+    pub fn start(progress: &Arc<Progress>) -> Result<Self> {
+        let (stop, now) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let busy_poll = BusyPoll { until: now, banned_until: now };
+        let mut state = State {
+            progress: progress.clone(),
+            busy_poll,
+            polls_seen: 0,
+            credit: 0,
+            last_activity: now,
+        };
+        let for_thread = stop.clone();
+        let handle = os::thread::spawn("gaspi-fabric", move || {
+            while !for_thread.load(Relaxed) {
+                exit_pause::unless_paused(|sleeping| state.turn(sleeping));
+            }
+        })?;
+        if progress.rma.is_some() {
+            exit_pause::register();
+        }
+        Ok(Self { progress: progress.clone(), stop, handle: Mutex::new(Some(handle)) })
     }
 
-    pub fn ring(&self) {
-        // It fails only if it has rung 2^64 times unheard.
-        let _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
+    /// A caller stops polling and goes to sleep, so the thread takes over at once.
+    pub fn hand_over(&self) {
+        exit_pause::resume();
+        self.progress.alarm.hand_over();
     }
 
     pub fn stop(&self) {
         self.stop.store(true, Relaxed);
-        self.ring();
+        self.progress.alarm.wake_now();
+        let handle = lock(&self.handle).take();
+        if let Some(handle) = handle.filter(|it| it.thread().id() != std::thread::current().id()) {
+            let _ = handle.join();
+        }
     }
 }
 
 /// Spinning between requests, for as long as nobody else wants the core.
-struct Linger {
+struct BusyPoll {
     until: Instant,
     banned_until: Instant,
 }
 
-impl Linger {
+impl BusyPoll {
     fn extend(&mut self) {
         let now = Instant::now();
         if now >= self.banned_until {
-            self.until = now + LINGER;
+            self.until = now + BUSY_POLL;
         }
     }
 
@@ -77,83 +107,79 @@ impl Linger {
     }
 }
 
-/// Runs until the bell says stop.
-pub fn run(lock: &EngineLock, bell: &Waker) {
-    let mut linger = Linger { until: Instant::now(), banned_until: Instant::now() };
-    while !bell.stop.load(Relaxed) {
-        let Some(mut engine) = lock.lock() else { return };
-        let now = Instant::now();
-        let happened = engine.pass(now);
-        // A caller that is delivering a letter sets the alarm when it has finished.
-        let delivering = engine.in_pass.then(|| now + BLIND_NAP_MAX);
-        let polled_until = engine.schedule.polled_until(now).or(delivering);
-        let lingers = now < linger.until;
-        if polled_until.is_none()
-            && (happened || lingers || !engine.port.endpoint.queue.may_sleep())
-        {
-            engine.release(happened);
-            match (lingers, happened) {
-                (true, true) => linger.extend(),
-                (true, false) => linger.offer_core(),
-                (false, _) => {}
-            }
-            stand_back(lock);
-            continue;
-        }
-        let network = engine.port.endpoint.queue.descriptor().filter(|_| polled_until.is_none());
-        let alarm = polled_until.unwrap_or_else(|| engine.next_alarm(now, network.is_none()));
-        engine.schedule.parked = polled_until.is_some();
-        engine.schedule.wake_at(alarm);
-        let timer = engine.schedule.timer().as_raw_fd();
-        engine.release(happened);
-        let asleep = Instant::now();
-        // Incoming RMA completes nothing here, so only the descriptor shows that traffic.
-        if sleep(bell, timer, network) && asleep.elapsed() < LINGER {
-            linger.extend();
-        }
-    }
+struct State {
+    progress: Arc<Progress>,
+    busy_poll: BusyPoll,
+    polls_seen: u32,
+    /// While it lasts, the thread sleeps on the network even though callers poll.
+    credit: u32,
+    last_activity: Instant,
 }
 
-/// Lets the program's calls have the lock first, but not for ever.
-fn stand_back(lock: &EngineLock) {
-    if lock.is_wanted() {
-        let start = Instant::now();
-        while lock.is_wanted() && start.elapsed() < LINGER {
+impl State {
+    /// Polls, and sleeps if there is nothing more to do. It calls `sleeping` before it does.
+    fn turn(&mut self, sleeping: &dyn Fn()) {
+        let Callers { polls, are_waiting, left_work } =
+            self.progress.alarm.look_at_callers(&mut self.polls_seen);
+        let are_polling = polls > 0;
+        let is_needed = polls < POLLS_PER_TIMER_RUN || left_work || self.credit > 0;
+        let activity = if is_needed { self.progress.poll_thoroughly() } else { Default::default() };
+        if activity.received && !are_waiting {
+            self.credit = CREDIT_MAX.min(self.credit + CREDIT_PER_MESSAGE);
+        } else if are_polling {
+            self.credit = self.credit.saturating_sub(1);
+        }
+        let (alarm, now) = (&self.progress.alarm, Instant::now());
+        if activity.happened || are_polling {
+            self.last_activity = now;
+        }
+        if are_polling && self.credit == 0 {
+            alarm.keep_checking(now);
+            sleeping();
+            alarm.sleep(&[]);
+            return;
+        }
+        if now < self.busy_poll.until && !are_polling {
+            if activity.happened {
+                self.busy_poll.extend()
+            } else {
+                self.busy_poll.offer_core()
+            }
+            return self.stand_back();
+        }
+        let plan = if activity.happened { None } else { self.progress.prepare_sleep(now) };
+        let Some(plan) = plan else { return self.stand_back() };
+        if self.credit > 0 && (are_polling || now < self.last_activity + CHECK_PERIOD) {
+            alarm.keep_checking(now);
+        } else if !alarm.stop_checking(self.polls_seen) {
+            return;
+        }
+        alarm.wake_by(self.deadline(&plan, now));
+        sleeping();
+        // Incoming RMA may complete nothing here, so only the descriptor shows that traffic.
+        if alarm.sleep(&plan.descriptors) && !are_polling && now.elapsed() < BUSY_POLL {
+            self.busy_poll.extend();
+        }
+    }
+
+    /// When there is work that the network will not announce.
+    fn deadline(&self, plan: &SleepPlan, now: Instant) -> Instant {
+        let quiet = now.duration_since(self.last_activity);
+        let after = |longest| now + (quiet / 4).clamp(SLEEP_MIN, longest);
+        let deadlines = [
+            plan.is_unsignalled.then(|| after(UNSIGNALLED_SLEEP_MAX)),
+            plan.needs_retry.then(|| after(RETRY_SLEEP_MAX)),
+            plan.has_pending_exits.then(|| now + PEER_EXIT_SLEEP),
+        ];
+        // A deadline has passed only while a caller is in the handler of an active message.
+        deadlines.into_iter().flatten().fold(plan.deadline.max(now + SLEEP_MIN), Instant::min)
+    }
+
+    /// Lets the program's calls have the lock first, but not for ever.
+    fn stand_back(&self) {
+        let (messenger, start) = (&self.progress.messenger, Instant::now());
+        while messenger.is_wanted() && start.elapsed() < BUSY_POLL {
             std::thread::yield_now();
         }
-    }
-}
-
-/// Says whether the network ended it. The engine keeps both descriptors open until this thread has
-/// ended.
-fn sleep(bell: &Waker, timer: RawFd, network: Option<RawFd>) -> bool {
-    let mut watched = [bell.event.as_raw_fd(), timer, network.unwrap_or(-1)]
-        .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    // SAFETY: the pointer and the count are those of the array.
-    unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, -1) };
-    if watched[0].revents != 0 {
-        let _ = rustix::io::read(&bell.event, &mut [0; 8]);
-    }
-    watched[2].revents != 0
-}
-
-impl Engine {
-    /// When there is work that the network will not announce. `blind` says that it announces none.
-    fn next_alarm(&self, now: Instant, blind: bool) -> Instant {
-        let quiet = now.duration_since(self.schedule.last_activity);
-        let nap = |longest| now + (quiet / 4).clamp(NAP_MIN, longest);
-        let retries = !self.pending.is_empty()
-            || !self.unposted.is_empty()
-            || !self.port.holding.is_empty()
-            || self.port.new_connection;
-        [
-            self.schedule.debts_due,
-            blind.then(|| nap(BLIND_NAP_MAX)),
-            retries.then(|| nap(RETRY_NAP_MAX)),
-            (!self.departures.is_empty()).then(|| now + DEPARTURE_NAP),
-        ]
-        .into_iter()
-        .flatten()
-        .fold(self.schedule.review_due, Instant::min)
     }
 }

@@ -52,13 +52,7 @@ impl Layout {
             _ => None,
         };
         let guest = match self {
-            Self::Verbs | Self::CondaVerbs => {
-                // With the default, rxm asks for a larger completion queue than Soft-RoCE has.
-                environment.push(("FI_UNIVERSE_SIZE", "8".into()));
-                // The C suite is known to pass only without the registration cache.
-                environment.push(("FI_MR_CACHE_MAX_COUNT", "0".into()));
-                Some(Guest::acquire()?)
-            }
+            Self::Verbs | Self::CondaVerbs => Some(Guest::acquire()?),
             _ => None,
         };
         Some(Site { prefix: Prefix::current(), environment, hosts, guest })

@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 use super::sys::{CONSTANTS, LAYOUTS};
 
 /// The structs that we allocate, which must be whole.
-const WHOLE: [&str; 9] = [
+const WHOLE: [&str; 10] = [
     "fid",
     "fi_wait_attr",
     "fi_av_attr",
@@ -14,6 +14,7 @@ const WHOLE: [&str; 9] = [
     "fi_cq_data_entry",
     "fi_context2",
     "fi_rma_iov",
+    "fi_msg",
     "fi_msg_rma",
     "fid_mr",
 ];

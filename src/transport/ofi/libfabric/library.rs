@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::{MaybeUninit, transmute_copy};
 use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use once_cell::sync::OnceCell;
 
@@ -12,8 +13,13 @@ use crate::os::dynlib::Library;
 use crate::os::environment::TemporaryVariables;
 use crate::{Result, settings};
 
-/// The interface that our bindings describe.
-const API_VERSION: u32 = 1 << 16 | 17;
+/// The interface version to ask for. Older EFA cards do RDMA only from 1.18, whose structs are
+/// those of 1.17.
+const API_VERSION: u32 = 1 << 16 | 18;
+/// In larger jobs, rxm's connections share one receive queue instead of holding 2 MiB each.
+const OWN_RECEIVE_QUEUES_MAX: usize = 32;
+/// Keeps rxm's completion queue within what cards allow.
+const UNIVERSE_MAX: usize = 16384;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -33,13 +39,15 @@ pub struct Libfabric {
         unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, Any) -> c_int,
     strerror: extern "C" fn(c_int) -> *const c_char,
     version: extern "C" fn() -> u32,
+    /// The ranks of the job. Only the thread that initialises changes it, so it orders nothing.
+    job_size: AtomicUsize,
 }
 
 impl Libfabric {
-    /// Loads the library on first use. It is never unloaded.
-    pub fn get() -> Result<&'static Self> {
+    /// Loads the library on first use, for a job of `job_size` ranks. It is never unloaded.
+    pub fn get(job_size: usize) -> Result<&'static Self> {
         static LOADED: OnceCell<Libfabric> = OnceCell::new();
-        LOADED.get_or_try_init(|| {
+        let library = LOADED.get_or_try_init(|| {
             let path = settings::LIBFABRIC.get()?.unwrap_or_else(|| "libfabric.so.1".into());
             let path = CString::new(path.into_os_string().into_vec()).expect("from a C string");
             Self::load(&path).map_err(|cause| {
@@ -49,7 +57,23 @@ impl Libfabric {
                      file in GASPI_RS_LIBFABRIC"
                 )
             })
-        })
+        })?;
+        library.job_size.store(job_size, Relaxed);
+        Ok(library)
+    }
+
+    /// Must be held during every call that sets up a provider or opens one of its objects.
+    ///
+    /// rxm takes its sizes only from the environment. Its completion queue has room for
+    /// `FI_UNIVERSE_SIZE` connections: too few overrun it, and too many exceed what a card allows.
+    pub(super) fn setup_guard(&self) -> impl Sized + use<> {
+        let ranks = self.job_size.load(Relaxed);
+        // A peer whose threads have endpoints of their own makes several connections.
+        let mut sizes = vec![("FI_UNIVERSE_SIZE", (2 * ranks + 16).min(UNIVERSE_MAX).to_string())];
+        if ranks > OWN_RECEIVE_QUEUES_MAX {
+            sizes.push(("FI_OFI_RXM_USE_SRX", "1".into()));
+        }
+        (SignalGuard::new(), TemporaryVariables::set(&sizes))
     }
 
     fn load(path: &CStr) -> Result<Self, String> {
@@ -78,6 +102,7 @@ impl Libfabric {
                 fabric: find(library, c"fi_fabric", c"FABRIC_1.1")?,
                 strerror: find(library, c"fi_strerror", c"FABRIC_1.0")?,
                 version: find(library, c"fi_version", c"FABRIC_1.0")?,
+                job_size: AtomicUsize::new(1),
             })
         }
     }
@@ -115,10 +140,10 @@ impl Libfabric {
 }
 
 /// Removes, when dropped, the signal handlers that providers installed during its life.
-pub(super) struct SignalGuard(Vec<(c_int, libc::sigaction)>);
+struct SignalGuard(Vec<(c_int, libc::sigaction)>);
 
 impl SignalGuard {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self((1..32).filter_map(|signal| Some((signal, disposition(signal)?))).collect())
     }
 }

@@ -1,18 +1,21 @@
-//! libfabric behind safe types. Nothing here knows what gaspi-rs sends.
+//! libfabric behind Rust types. Nothing here knows what gaspi-rs sends.
 
-mod buffers;
+mod cards;
+mod completion_queue;
 mod domain;
 mod endpoint;
+mod handle;
 mod info;
 #[cfg(test)]
 mod layout_test;
 mod library;
 mod provider;
-mod queue;
 mod sys;
 
-pub use buffers::{Buffer, Pool};
-pub use domain::{Domain, Registration};
-pub use endpoint::{Completion, Direction, Endpoint, Refusal, Rma};
+pub use cards::{Card, CardChoice};
+pub use completion_queue::Event;
+pub use domain::Registration;
+pub use endpoint::{Endpoint, LocalBytes, PostError, RemoteBytes, SendMode, WriteMode};
 pub use library::Libfabric;
-pub use provider::{Ordering, Provider};
+pub use provider::{Provider, ProviderCaps};
+pub use sys::fi_context2 as Scratch;

@@ -1,16 +1,16 @@
-//! Choosing a provider, and how to use it.
+//! Ranking the providers, and what each one needs and guarantees.
 
 use std::ffi::c_int;
 use std::net::IpAddr;
 
-use super::info::Info;
+use super::info::{Hints, Info};
 use super::library::Libfabric;
 use super::sys::*;
 use crate::Result;
 use crate::error::{ensure, error};
 use crate::settings::{self, FabricOrdering, MemoryMode};
 
-/// The orders to ask for, best first. A provider promises no more than it is asked.
+/// The orders to ask for, best first.
 const ORDERS: [u64; 4] = [
     FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_RMA_WAW,
     FI_ORDER_SAS | FI_ORDER_RMA_WAW,
@@ -18,47 +18,61 @@ const ORDERS: [u64; 4] = [
     0,
 ];
 
-/// The most bytes in one RMA. Other traffic to the peer gets its turn between two of them.
+/// The most bytes in one read or write. Other traffic to the peer gets its turn between two.
 const CHUNK_MAX: usize = 1 << 20;
 
-/// How a packet is kept behind the RMA writes that were issued before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ordering {
-    /// The provider orders sends after writes.
-    Send,
-    /// Each write raises a completion with data at the target, which holds the packet until then.
-    Data,
-    /// The sender holds the packet until the writes are delivery-complete.
-    Complete,
-}
-
 /// What the transport needs to know of a provider.
-#[derive(Clone, Copy, Debug)]
-pub struct Traits {
-    pub ordering: Ordering,
-    /// Whether RMA writes land in the order of issue.
-    pub writes_in_order: bool,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProviderCaps {
+    /// It runs on sockets.
+    pub is_ip: bool,
+    /// Reads, writes and notifications take the RMA path, and not the stream of packets.
+    pub is_rdma: bool,
+
+    /// Sends to one peer arrive in order.
+    pub orders_sends: bool,
+    /// A send arrives after the data of earlier writes to that peer.
+    pub orders_send_after_write: bool,
+    /// A send can be told to wait for earlier writes.
+    pub has_fence: bool,
+    /// Writes up to this size land in order.
+    pub ordered_write_max: u64,
+
     pub packet_size: usize,
-    /// The largest transfer that goes in a packet rather than by RMA.
+    /// On sockets, the largest read or write that goes in a packet.
     pub pack_limit: u64,
     pub chunk_size: u64,
     pub inject_size: usize,
-    pub receive_depth: usize,
+    pub receive_queue_size: usize,
+
+    /// The local side of every operation must be registered.
+    pub registers_local: bool,
+    /// A registration serves only the endpoint that it is bound to.
+    pub binds_memory: bool,
+    /// RMA names addresses, not offsets.
+    pub uses_addresses: bool,
+    pub chooses_keys: bool,
+    /// In bytes, from 1 to 8.
+    pub key_size: usize,
+
+    /// Traffic signals the wait descriptor, if there is one.
+    pub(super) signals_descriptor: bool,
+    pub(super) needs_wait_set: bool,
 }
 
-/// A provider on one interface or device.
+/// A provider of this host.
+#[derive(Clone)]
 pub struct Provider {
-    pub(super) info: Info,
-    pub(super) traits: Traits,
-    /// The registration modes that a setting added to the provider's own.
-    pub(super) forced_modes: c_int,
+    library: &'static Libfabric,
+    /// As in "verbs;ofi_rxm".
+    pub name: String,
 }
 
 impl Provider {
-    /// The names of this host's usable providers, best first. There is at least one.
-    pub fn names(library: &'static Libfabric) -> Result<Vec<String>> {
+    /// This host's usable providers, best first. There is at least one.
+    pub fn all(library: &'static Libfabric) -> Result<Vec<Self>> {
         let mut names = Vec::new();
-        for name in Info::offers(library, 0, None)?.iter().map(Info::provider) {
+        for name in Info::offers(library, Hints::default())?.iter().map(Info::provider) {
             if !names.contains(&name) && !name.contains("ofi_mrail") {
                 names.push(name);
             }
@@ -74,107 +88,94 @@ impl Provider {
              reliable endpoint (fi_info -t FI_EP_RDM lists them)",
             library.version()
         );
-        Ok(names)
+        Ok(names.into_iter().map(|name| Self { library, name }).collect())
     }
 
-    /// One that runs on IP uses the interface that has `address`, unless the user named another.
-    pub fn choose(
-        library: &'static Libfabric,
-        name: &str,
-        address: Option<IpAddr>,
-    ) -> Result<Self> {
-        let core = core_of(name);
-        let named = std::env::var_os(format!("FI_{}_IFACE", core.to_uppercase())).is_some();
-        let source = address.filter(|_| runs_on_ip(core) && !named);
-        for order in ORDERS {
-            let offers = Info::offers(library, order, source)?;
-            if let Some(info) = offers.into_iter().find(|info| info.provider() == name) {
-                return Self::new(info);
+    pub fn is_ip(&self) -> bool {
+        matches!(core_of(&self.name), "tcp" | "net" | "sockets" | "udp")
+    }
+
+    /// The provider's offers with the strongest guarantees that are worth their cost. One that runs
+    /// on sockets offers the interface that has `address`, unless the user has named another.
+    pub(super) fn offers(&self, address: Option<IpAddr>) -> Result<Vec<Info>> {
+        let core = core_of(&self.name);
+        let is_named = std::env::var_os(format!("FI_{}_IFACE", core.to_uppercase())).is_some();
+        let source = address.filter(|_| self.is_ip() && !is_named);
+        let (caps, orders) = match core {
+            // Ordered writes would cost cxi its fast packet format, and a fence does not.
+            "cxi" => (FI_FENCE, &ORDERS[2..]),
+            // Otherwise efa adds its shm provider, and then has no wait descriptor.
+            "efa" => (FI_REMOTE_COMM, &ORDERS[..]),
+            _ => (0, &ORDERS[..]),
+        };
+        for &order in orders {
+            let hints = Hints { caps, order, thread_safe: self.is_rdma()?, source };
+            let mut offers = Info::offers(self.library, hints)?;
+            // efa-direct has the same provider name, but sends no more than one packet.
+            offers.retain(|info| info.provider() == self.name && info.fabric() != "efa-direct");
+            if !offers.is_empty() {
+                return Ok(offers);
             }
         }
         let place = source.map_or(String::new(), |address| format!(" with the address {address}"));
-        Err(error!(Device, "libfabric's provider {name} has no interface{place}"))
+        Err(error!(Device, "libfabric's provider {} has no interface{place}", self.name))
     }
 
-    fn new(mut info: Info) -> Result<Self> {
-        let name = info.provider();
-        let order = info.tx_attr().msg_order;
-        let message_max = info.ep_attr().max_msg_size;
-        let chunk_size = message_max.min(CHUNK_MAX);
-        let possible = |ordering, data_size| match ordering {
-            Ordering::Send => order & FI_ORDER_SAW != 0,
-            Ordering::Data => data_size >= size_of::<u32>(),
-            Ordering::Complete => true,
-        };
-        let data_size = info.domain_attr().cq_data_size;
-        let writes_ordered = order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW) != 0;
-        let ordering = match settings::FABRIC_ORDERING.get()? {
-            FabricOrdering::Auto if possible(Ordering::Send, data_size) => Ordering::Send,
-            // cxi and efa report a size for completion data that RMA writes may not carry.
-            FabricOrdering::Auto
-                if writes_ordered && possible(Ordering::Data, data_size) && name != "cxi" =>
-            {
-                Ordering::Data
-            }
-            FabricOrdering::Auto | FabricOrdering::Complete => Ordering::Complete,
-            FabricOrdering::Send => Ordering::Send,
-            FabricOrdering::Data => Ordering::Data,
-        };
+    fn is_rdma(&self) -> Result<bool> {
+        Ok(!self.is_ip() || settings::FABRIC_ORDERING.get()? == FabricOrdering::Complete)
+    }
+
+    /// Adds the registration rules that a setting forces to one of the provider's offers, and
+    /// reads the result.
+    pub(super) fn configure(&self, info: &mut Info) -> Result<ProviderCaps> {
+        let (name, core) = (self.name.as_str(), core_of(&self.name));
+        let forced =
+            settings::FABRIC_MR_MODE.get()?.into_iter().map(mode_bit).fold(0, |a, b| a | b);
+        let added = forced & !info.domain_attr().mr_mode;
+        // A layered provider would not pass these on to the one below it.
         ensure!(
-            possible(ordering, data_size),
+            added & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) == 0 || !name.contains(';'),
             Device,
-            "libfabric's provider {name} cannot do what GASPI_RS_FABRIC_ORDERING asks"
+            "GASPI_RS_FABRIC_MR_MODE cannot force virt_addr or prov_key on {name}"
         );
+        info.add_memory_modes(added);
+
+        let is_native_tcp = matches!(name, "tcp" | "net");
+        let message_max = info.ep_attr().max_msg_size;
+        ensure!(message_max >= 4096, Device, "{name} takes only {message_max} bytes per message");
         // On TCP a second system call costs more than copying 32 KiB twice. Elsewhere a packet is
         // what rxm sends without a rendezvous.
-        let (packet_size, pack_limit) = match name.as_str() {
-            "tcp" | "net" => (33 << 10, 32 << 10),
-            _ => (message_max.min(16 << 10), message_max.min(16 << 10) / 2),
-        };
-        ensure!(packet_size >= 1024, Device, "{name} takes only {message_max} bytes per message");
-        let traits = Traits {
-            ordering,
-            writes_in_order: writes_ordered
-                && ordering != Ordering::Complete
-                && info.ep_attr().max_order_waw_size >= chunk_size,
+        let packet_size = if is_native_tcp { (64 << 10) - 64 } else { message_max.min(16 << 10) };
+        let pack_limit = if is_native_tcp { 32 << 10 } else { packet_size / 2 };
+        let chunk_size = message_max.min(CHUNK_MAX);
+
+        let trusts_order = settings::FABRIC_ORDERING.get()? != FabricOrdering::Complete;
+        let order = if trusts_order { info.tx_attr().msg_order } else { 0 };
+        let orders_writes = order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW) != 0;
+        let ordered_write_max = if orders_writes { info.ep_attr().max_order_waw_size } else { 0 };
+        let modes = info.domain_attr().mr_mode;
+        // The others, such as psm2 and psm3, may give a descriptor that traffic never signals.
+        let signals = matches!(core, "tcp" | "net" | "cxi" | "efa") || name.ends_with("ofi_rxm");
+        Ok(ProviderCaps {
+            is_ip: self.is_ip(),
+            is_rdma: self.is_rdma()?,
+            orders_sends: order & FI_ORDER_SAS != 0,
+            orders_send_after_write: order & FI_ORDER_SAW != 0 && ordered_write_max >= chunk_size,
+            has_fence: trusts_order && core == "cxi" && info.caps() & FI_FENCE != 0,
+            ordered_write_max: ordered_write_max as u64,
             packet_size,
             pack_limit: pack_limit as u64,
             chunk_size: chunk_size as u64,
             inject_size: info.tx_attr().inject_size,
-            receive_depth: info.rx_attr().size.clamp(1, 64),
-        };
-        let modes = settings::FABRIC_MR_MODE.get()?.into_iter().map(mode_bit).fold(0, |a, b| a | b);
-        let forced_modes = modes & !info.domain_attr().mr_mode;
-        // A layered provider would not pass these on to the one below it.
-        ensure!(
-            forced_modes & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) == 0 || !name.contains(';'),
-            Device,
-            "GASPI_RS_FABRIC_MR_MODE cannot force virt_addr or prov_key on {name}"
-        );
-        info.domain_attr().mr_mode |= modes;
-        Ok(Self { info, traits, forced_modes })
-    }
-
-    pub fn traits(&self) -> Traits {
-        self.traits
-    }
-
-    pub fn runs_on_ip(&self) -> bool {
-        runs_on_ip(core_of(&self.info.provider()))
-    }
-
-    /// The native TCP provider as it was before 1.20.
-    pub(super) fn is_early_native_tcp(&self) -> bool {
-        matches!(self.info.provider().as_str(), "net" | "tcp") && self.info.library.is_before(1, 20)
-    }
-
-    pub fn describe(&self) -> String {
-        let (version, name) = (self.info.library.version(), self.info.provider());
-        let ordering = format!("{:?}", self.traits.ordering).to_lowercase();
-        format!(
-            "libfabric {version}, provider {name} on {}, ordering {ordering}",
-            self.info.device()
-        )
+            receive_queue_size: info.rx_attr().size.max(1),
+            registers_local: modes & FI_MR_LOCAL != 0,
+            binds_memory: modes & FI_MR_ENDPOINT != 0,
+            uses_addresses: modes & FI_MR_VIRT_ADDR != 0,
+            chooses_keys: modes & FI_MR_PROV_KEY != 0,
+            key_size: info.domain_attr().mr_key_size.clamp(1, 8),
+            signals_descriptor: signals && settings::FABRIC_WAIT_FD.get()?,
+            needs_wait_set: is_native_tcp && self.library.is_before(1, 20),
+        })
     }
 }
 
@@ -188,12 +189,9 @@ fn mode_bit(mode: MemoryMode) -> c_int {
     }
 }
 
+/// The provider without the layer on top of it.
 fn core_of(name: &str) -> &str {
     name.split(';').next().unwrap_or(name)
-}
-
-fn runs_on_ip(core: &str) -> bool {
-    matches!(core, "tcp" | "net" | "sockets" | "udp")
 }
 
 /// Lower is better.

@@ -39,8 +39,11 @@ constants! {
     FI_REMOTE_READ: u64 = 1 << 12;
     FI_REMOTE_WRITE: u64 = 1 << 13;
     FI_REMOTE_CQ_DATA: u64 = 1 << 17;
+    FI_FENCE: u64 = 1 << 21;
     FI_COMPLETION: u64 = 1 << 24;
+    FI_TRANSMIT_COMPLETE: u64 = 1 << 27;
     FI_DELIVERY_COMPLETE: u64 = 1 << 28;
+    FI_REMOTE_COMM: u64 = 1 << 52;
     FI_SOURCE: u64 = 1 << 57;
     FI_CONTEXT: u64 = 1 << 59;
     FI_CONTEXT2: u64 = 1 << 52;
@@ -56,6 +59,9 @@ constants! {
     FI_MR_PROV_KEY: c_int = 1 << 6;
     FI_MR_ENDPOINT: c_int = 1 << 9;
     FI_EP_RDM: c_int = 3;
+    FI_BUS_PCI: c_int = 1;
+    FI_LINK_DOWN: c_int = 1;
+    FI_THREAD_SAFE: c_int = 1;
     FI_THREAD_DOMAIN: c_int = 3;
     FI_PROGRESS_MANUAL: c_int = 2;
     FI_RM_ENABLED: c_int = 2;
@@ -90,8 +96,14 @@ structs! {
         next: *mut fi_info, caps: u64, mode: u64, addr_format: u32, src_addrlen: usize,
         dest_addrlen: usize, src_addr: Any, dest_addr: Any, handle: Any,
         tx_attr: *mut fi_tx_attr, rx_attr: *mut fi_rx_attr, ep_attr: *mut fi_ep_attr,
-        domain_attr: *mut fi_domain_attr, fabric_attr: *mut fi_fabric_attr,
+        domain_attr: *mut fi_domain_attr, fabric_attr: *mut fi_fabric_attr, nic: *const fid_nic,
     }
+    fid_nic {
+        fid: fid, device_attr: Unused, bus_attr: *const fi_bus_attr, link_attr: *const fi_link_attr,
+    }
+    fi_bus_attr { bus_type: c_int, attr: fi_pci_attr }
+    fi_pci_attr { domain_id: u16, bus_id: u8, device_id: u8, function_id: u8 }
+    fi_link_attr { address: Unused, mtu: usize, speed: usize, state: c_int }
     fi_tx_attr {
         caps: u64, mode: u64, op_flags: u64, msg_order: u64, comp_order: u64, inject_size: usize,
     }
@@ -176,7 +188,12 @@ structs! {
     }
     fi_ops_msg {
         size: usize, recv: Transfer, recvv: Unused, recvmsg: Unused, send: Transfer, sendv: Unused,
-        sendmsg: Unused, inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64) -> isize,
+        sendmsg: unsafe extern "C" fn(*mut fid_ep, *const fi_msg, u64) -> isize,
+        inject: unsafe extern "C" fn(*mut fid_ep, *const u8, usize, u64) -> isize,
+    }
+    fi_msg {
+        msg_iov: *const libc::iovec, desc: *mut Any, iov_count: usize, addr: u64, context: Any,
+        data: u64,
     }
     fi_ops_rma {
         size: usize, read: Unused, readv: Unused, readmsg: RmaMessage, write: Unused,

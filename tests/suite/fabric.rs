@@ -1,7 +1,8 @@
-//! The transport on libfabric: each path that hardware can ask for, run on TCP in both versions of
-//! the library, and its conduct inside someone else's process.
+//! The transport on libfabric: TCP in both versions of the library, under faults, and its conduct
+//! inside someone else's process.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::c_suite::{DOWN, LARGE, OWN_JOB, Suite};
 use crate::harness::hosts::Hosts;
@@ -58,10 +59,8 @@ macro_rules! paths {
 paths! {
     by_default: [];
     through_rxm: [RXM, (MR_MODE, "local")];
-    like_verbs: [(ORDERING, "send"), (MR_MODE, "local,virt_addr,allocated,prov_key")];
-    like_efa: [(ORDERING, "complete"), (MR_MODE, "virt_addr,allocated,prov_key"), NO_WAIT_FD];
-    like_cxi: [(ORDERING, "complete"), (MR_MODE, "endpoint,allocated,prov_key")];
-    with_completion_data: [(ORDERING, "data"), (MR_MODE, "virt_addr")];
+    with_forced_registration: [(MR_MODE, "local,virt_addr,allocated,prov_key,endpoint"), NO_WAIT_FD];
+    on_the_rma_path: [(ORDERING, "complete")];
 }
 
 fn requests_arrive_whatever_the_ranks_do(site: &Site) {
@@ -78,6 +77,39 @@ in_layouts!(
     a_stopped_receiver_bounds_the_sender_and_loses_nothing: debian = Fabric,
     conda = CondaFabric,
 );
+
+const SHORT_TIMEOUT: Variables = &[("GASPI_RS_LINK_TIMEOUT", "1")];
+
+fn nothing_is_lost_without_a_word(site: &Site) {
+    for (case, message) in [
+        ("undelivered", "ending with requests undelivered to rank 1"),
+        ("deleted_source", "keep that allocated until term"),
+        ("reset", "now counts as dead"),
+        ("late_write", ""),
+    ] {
+        job(site, 2, "loss", SHORT_TIMEOUT).arg(case).succeeds().assert_stderr(message);
+    }
+    job(site, 2, "loss", &[]).arg("purges").succeeds().assert_stderr("dropping purged requests");
+}
+in_layouts!(nothing_is_lost_without_a_word: debian = Fabric, conda = CondaFabric);
+
+#[test]
+fn a_rank_that_ends_during_an_outage_still_delivers() {
+    let outage = |case| {
+        let Some(site) = Layout::CondaHosts(2).site() else { return };
+        let mut running = job(&site, 2, "loss", &[]).arg(case).spawn();
+        running.wait_for_lines("ready", 1);
+        site.hosts().cut(0);
+        running.send("cut\n");
+        std::thread::sleep(Duration::from_millis(2500));
+        site.hosts().mend(0);
+        running.wait().assert_success();
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| outage("outage_at_term"));
+        outage("outage_at_exit");
+    });
+}
 
 fn the_process_is_left_as_it_was_and_idles(site: &Site) {
     print!("{}", job(site, 3, "guest", &[]).succeeds().stdout);

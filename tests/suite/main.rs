@@ -20,6 +20,7 @@ mod observing;
 mod packaging;
 mod printing;
 mod providers;
+mod rdma;
 mod rust;
 mod scale;
 mod self_check;

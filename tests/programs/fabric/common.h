@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <GASPI.h>
 #include <GASPI_Ext.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -83,4 +84,28 @@ static inline pid_t pid_of(gaspi_rank_t rank) {
     int own = me == rank ? getpid() : 0, pid;
     OK(gaspi_allreduce(&own, &pid, 1, GASPI_OP_MAX, GASPI_TYPE_INT, GASPI_GROUP_ALL, GASPI_BLOCK));
     return pid;
+}
+
+/* Returns once a signal has stopped every thread of the process. */
+static inline void stop_process(pid_t pid) {
+    kill(pid, SIGSTOP);
+    char pattern[64];
+    snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", pid);
+    for (bool runs = true; runs; usleep(1000)) {
+        glob_t threads;
+        REQUIRE(glob(pattern, 0, NULL, &threads) == 0, "process %d has gone", pid);
+        runs = false;
+        for (size_t i = 0; i < threads.gl_pathc; i++) {
+            FILE *file = fopen(threads.gl_pathv[i], "re");
+            char state = 0;
+            runs |= !file || fscanf(file, "%*d (%*[^)]) %c", &state) != 1 || state != 'T';
+            if (file) fclose(file);
+        }
+        globfree(&threads);
+    }
+}
+
+static inline void require_filled(const volatile unsigned char *bytes, size_t size, int value) {
+    for (size_t i = 0; i < size; i++)
+        REQUIRE(bytes[i] == value, "byte %zu is %d, not %d", i, bytes[i], value);
 }

@@ -230,8 +230,8 @@ impl PacketEndpoint {
         self.endpoint.queue.poll(|event| {
             let (purpose, outcome) = match event {
                 Event::RemoteData(data) => return out.push(Completion::RemoteData(data)),
-                // SAFETY: the completion of a local operation carries its context.
                 Event::Done { context, length } => {
+                    // SAFETY: the completion of a local operation carries its context.
                     (unsafe { self.operations.finish(context) }, Ok(length))
                 }
                 Event::Failed { context, code } => {

@@ -73,10 +73,7 @@ pub(super) fn watch_process() {
         GracePeriod::cancel();
     }
     fn flush_current() {
-        let _ = with(|runtime| {
-            flush_on_exit(runtime);
-            Ok(())
-        });
+        let _ = with(flush_on_exit);
     }
     extern "C" fn at_exit() {
         if !epoch::is_held_here() {
@@ -106,11 +103,11 @@ fn leave_abruptly(runtime: &Runtime) {
 }
 
 /// Gets everything that this rank has posted, contributed or answered to the other ranks.
-fn flush_on_exit(runtime: &Runtime) {
+/// The error is that of this node; the network keeps its own for `Fabric::close`.
+fn flush_on_exit(runtime: &Runtime) -> Result<()> {
     runtime.rpc.finish_serving();
-    if let Err(error) = runtime.context.transport.leave_node() {
-        crate::log::line(format_args!("{error}"));
-    }
+    let on_node =
+        runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error));
     if let Some(fabric) = runtime.context.transport.network() {
         fabric.drain();
         runtime.collectives.tend_collectives();
@@ -118,6 +115,7 @@ fn flush_on_exit(runtime: &Runtime) {
             fabric.drain();
         }
     }
+    on_node
 }
 
 /// Ends this rank's part. It takes no lock that a call holds while it sleeps.
@@ -134,11 +132,11 @@ pub(super) fn close(runtime: &Runtime, how: PeerState) -> Result<()> {
         runtime.context.transport.event(channel).wake();
     }
     runtime.context.transport.node.wake_groups();
-    flush_on_exit(runtime);
+    let on_node = flush_on_exit(runtime);
     runtime.context.transport.node.own().liveness.end(how);
     let delivered = runtime.context.transport.network().map_or(Ok(()), Fabric::close);
     runtime.service.stop(&runtime.context);
     runtime.segments.delete_all();
     lock(&runtime.context.launcher).take();
-    delivered
+    on_node.and(delivered)
 }

@@ -294,10 +294,8 @@ impl Transport {
     pub fn withdraw(&self, segment: &Arc<LocalSegment>) -> Result<()> {
         let limit = link_deadline()?;
         self.node_rma.release(segment, limit);
-        if let Some(fabric) = self.network() {
-            fabric.withdraw(segment);
-        }
-        segment.withdraw(limit.max(Instant::now() + COPY_TIME))
+        let on_network = self.network().map_or(Ok(()), |fabric| fabric.withdraw(segment));
+        segment.withdraw(limit.max(Instant::now() + COPY_TIME)).and(on_network)
     }
 
     /// Before this rank goes: hands its posts over to the ranks of the node, and stops serving them.

@@ -10,8 +10,9 @@ use arrayvec::ArrayVec;
 
 use super::libfabric::{Endpoint, LocalBytes, ProviderCaps, Registration};
 use crate::Result;
+use crate::transport::descriptor::DataLocation;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::request::{DataLocation, RemoteKey};
+use crate::transport::request::RemoteKey;
 use crate::wire::wire_struct;
 
 /// The most cards that one rank uses.

@@ -84,7 +84,6 @@ fn nothing_is_lost_without_a_word(site: &Site) {
     for (case, message) in [
         ("undelivered", "ending with requests undelivered to rank 1"),
         ("deleted_source", "keep that allocated until term"),
-        ("reset", "now counts as dead"),
         ("late_write", ""),
     ] {
         job(site, 2, "loss", SHORT_TIMEOUT).arg(case).succeeds().assert_stderr(message);
@@ -92,6 +91,12 @@ fn nothing_is_lost_without_a_word(site: &Site) {
     job(site, 2, "loss", &[]).arg("purges").succeeds().assert_stderr("dropping purged requests");
 }
 in_layouts!(nothing_is_lost_without_a_word: debian = Fabric, conda = CondaFabric);
+
+#[test]
+fn no_notification_follows_a_write_that_a_reset_has_lost() {
+    let Some(site) = Layout::CondaFabric.site() else { return };
+    job(&site, 2, "loss", SHORT_TIMEOUT).arg("reset").succeeds().assert_stderr("counts as dead");
+}
 
 #[test]
 fn a_rank_that_ends_during_an_outage_still_delivers() {

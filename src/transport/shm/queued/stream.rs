@@ -27,6 +27,9 @@ const LONE_GAP: Duration = Duration::from_millis(1);
 /// A write of this size is worth waking the service thread for, even if it is the only one.
 const LONE_SHARED_COPY_MIN: u64 = 4 << 20;
 
+/// From this size on, one copy by the kernel beats two through the ring between distant cores.
+const CMA_SIZE_MIN: u64 = 128 << 10;
+
 /// What all streams of a rank have in common.
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -290,6 +293,14 @@ impl Stream {
             if !self.share_copy(table, post, operation) {
                 return self.run_directly(operation);
             }
+        }
+        if operation.size >= CMA_SIZE_MIN
+            && !matches!(operation.action, Action::Accumulate(_))
+            && self.target.cma.is_allowed()
+            && self.advance_until(table, patience, is_empty)
+            && self.run_directly(operation)?
+        {
+            return Ok(true);
         }
         let mut is_first = true;
         while operation.size > 0 || operation.notification.is_some() {

@@ -19,7 +19,7 @@ debian  install                   cmake pkg-config git man-db environment-module
 debian  fortran                   gfortran
 debian  fabric,hosts,verbs,bench  libfabric-dev libfabric-bin
 debian  hosts,verbs               iproute2 nftables
-debian  verbs                     qemu-system-x86 busybox-static kmod cpio ibverbs-providers
+debian  verbs                     busybox-static kmod cpio ibverbs-providers
 debian  ssh                       openssh-server openssh-client
 debian  mpi,bench                 openmpi-bin libopenmpi-dev mpich libmpich-dev libpmix-dev
 debian  slurm                     slurmctld slurmd slurm-client munge
@@ -117,7 +117,7 @@ install_conda() {
 
 install_image() {
     command -v apt-get >/dev/null || return
-    echo "Making the emulated machine's kernel and RAM disk in $tools/$1"
+    echo "Making the emulated machine's kernel, RAM disk and emulator in $tools/$1"
     "$(dirname "$0")/$1/make-image" "$tools/$1"
 }
 

@@ -32,7 +32,6 @@ impl Guest {
     /// Waits until no other test uses the machine. Skips the test if a tool is missing.
     pub fn acquire() -> Option<Self> {
         static MACHINE: Mutex<Option<Booted>> = Mutex::new(None);
-        tools::program("qemu-system-x86_64")?;
         tools::cached("rdma-guest", "the image of the emulated machine")?;
         // A test that failed has done the machine no harm.
         let mut turn = MACHINE.lock().unwrap_or_else(PoisonError::into_inner);

@@ -68,6 +68,15 @@ pub fn print_summary() {
     }
 }
 
+/// Writes this rank's statistics and trace, because its process is about to end. Any thread may
+/// call it, though not a signal handler.
+pub fn write_now() {
+    if is_on() {
+        trace::stop_buffering();
+        write_out();
+    }
+}
+
 fn write_out() {
     if rank_process::is_current() {
         trace::flush();
@@ -83,10 +92,7 @@ fn write_out() {
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = {
     extern "C" fn at_exit() {
-        if is_on() {
-            trace::stop_buffering();
-            write_out();
-        }
+        write_now();
     }
     at_exit
 };

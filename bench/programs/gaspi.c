@@ -22,20 +22,43 @@ static void barrier(void) {
     ok(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
 }
 
-void synchronise(void) {
-    flush();
-    barrier();
-}
-
 static void put(size_t local, size_t remote, size_t size) {
     ok(gaspi_write(SEGMENT, local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
 }
+
+static void spin_on_stamp(const char *data, uint64_t number) {
+    while (*(const volatile uint64_t *)data != number) {}
+}
+
+/* While this is set, rank 1 stays out of the library until rank 0 has come to the same barrier. */
+static int target_computes;
+
+void synchronise(void) {
+    static uint64_t barriers;
+    size_t last_word = 2 * HALF - 8;
+    flush();
+    if (target_computes && rank == 0) stamp(exposed + last_word, ++barriers), put(last_word, last_word, 8), flush();
+    if (target_computes && rank == 1) spin_on_stamp(exposed + last_word, ++barriers);
+    barrier();
+}
+
+/* Defines busy_NAME_kernel, which is NAME_kernel with a target that computes. */
+#define WITH_BUSY_TARGET(name)                                          \
+    static struct timing busy_##name##_kernel(struct request request) { \
+        target_computes = 1;                                            \
+        struct timing timing = name##_kernel(request);                  \
+        target_computes = 0;                                            \
+        return timing;                                                  \
+    }
+
 KERNEL(write, write, put, flush)
+WITH_BUSY_TARGET(write)
 
 static void get(size_t local, size_t remote, size_t size) {
     ok(gaspi_read(SEGMENT, local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
 }
 KERNEL(read, read, get, flush)
+WITH_BUSY_TARGET(read)
 
 static uint64_t add_one(void) {
     gaspi_atomic_value_t old;
@@ -68,6 +91,21 @@ static void await_ping(size_t, uint64_t) {
     take_notification(0, 1);
 }
 KERNEL(notify, ping_pong, ping, await_ping)
+
+static void poll_for_ping(size_t, uint64_t) {
+    for (gaspi_notification_t value = 0; value == 0;) ok(gaspi_notify_reset(SEGMENT, 0, &value));
+}
+KERNEL(poll, ping_pong, ping, poll_for_ping)
+
+static void ping_without_notification(size_t size, uint64_t) {
+    put(0, HALF, size);
+    flush();
+}
+
+static void spin_for_ping(size_t, uint64_t number) {
+    spin_on_stamp(mailbox + HALF, number);
+}
+KERNEL(spin, ping_pong, ping_without_notification, spin_for_ping)
 
 static gaspi_segment_id_t list_segments[PIECES];
 static gaspi_offset_t list_sources[PIECES], list_targets[PIECES];
@@ -184,6 +222,7 @@ KERNEL(tagged, ping_pong, send_tagged, receive_tagged)
 
 static const struct kernel kernels[] = {
     ONE_SIDED(write), ONE_SIDED(read), ONE_SIDED(fetch_add), ONE_SIDED(notify), ONE_SIDED(list),
+    ONE_SIDED(busy_write), ONE_SIDED(busy_read), ONE_SIDED(poll), ONE_SIDED(spin),
     ONE_SIDED(waitsome), ONE_SIDED(threads), ONE_SIDED(halo), ONE_SIDED(transpose),
     ONE_SIDED(accumulate), ONE_SIDED(tagged), MUTUAL(barrier), MUTUAL(allreduce),
     MUTUAL(broadcast), MUTUAL(allgather), MUTUAL(alltoall), MUTUAL(unbounded_allreduce),

@@ -14,6 +14,7 @@ mod units;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -21,7 +22,7 @@ use anyhow::{Context, Result, ensure};
 use libraries::{Family, Library, Places};
 use measure::Bench;
 use options::Options;
-use rows::{Row, SWEEPS, Sweep};
+use rows::{SWEEPS, Section, Sweep};
 
 /// A plot's points need less certainty than a verdict.
 const SWEEP_ROUNDS: usize = 3;
@@ -34,10 +35,11 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let (places, rows) = (places(options)?, rows::all());
+    let (places, sections, start) = (places(options)?, rows::sections(), Instant::now());
     let mut libraries = libraries::all(&places);
     let is_optional = |library: &Library| library.family.is_peer() || library.family.is_floor();
-    let row_ids: Vec<_> = rows.iter().map(|it| &*it.id).chain(SWEEPS.map(|it| it.id)).collect();
+    let rows = sections.iter().flat_map(|it| &it.rows);
+    let row_ids: Vec<_> = rows.map(|it| &*it.id).chain(SWEEPS.map(|it| it.id)).collect();
     let peer_ids = libraries.iter().filter(|it| is_optional(it)).map(|it| it.id);
     let peer_ids: Vec<_> = peer_ids.chain(["none"]).collect();
     options.rows.check(&row_ids)?;
@@ -54,7 +56,8 @@ fn run(options: &Options) -> Result<()> {
     let mut bench = Bench::new(&places, &libraries, options.slice);
     bench.notes = skipped;
 
-    let mut report = measure_rows(&mut bench, &rows, options);
+    let mut report: String =
+        sections.iter().map(|it| measure_section(&mut bench, it, options)).collect();
     // A partial run must not replace the manual's plots.
     let plots = if options.is_whole_run() { &places.checkout.join("docs") } else { &places.output };
     // The table ends on TCP, so those jobs are still up.
@@ -66,6 +69,7 @@ fn run(options: &Options) -> Result<()> {
     let footer = format!("Measured on: {hardware}. Rounds: {rounds}. {}", bench.notes.join(" "));
     println!("\n{}", footer.trim_end());
     report += &format!("\n{}\n", footer.trim_end());
+    eprintln!("The run took {} s.", start.elapsed().as_secs());
     ensure!(!bench.has_failed, "gaspi-rs failed; see above");
     if options.publishes {
         report.extend(SWEEPS.map(|it| format!("\n![{}]({}.svg)\n", it.title, it.id)));
@@ -96,14 +100,18 @@ fn leave_out_missing(libraries: &mut Vec<Library>) -> Vec<String> {
 }
 
 /// Prints the table as it grows, and gives it.
-fn measure_rows(bench: &mut Bench, rows: &[Row], options: &Options) -> String {
+fn measure_section(bench: &mut Bench, section: &Section, options: &Options) -> String {
     let (mut table, mut left_out) = (String::new(), Vec::new());
-    for row in rows.iter().filter(|it| options.rows.has(&it.id)) {
+    for row in section.rows.iter().filter(|it| options.rows.has(&it.id)) {
         let Some(result) = bench.measure(row, options.rounds) else {
             left_out.push(format!("`{}`", row.id));
             continue;
         };
-        let header = if table.is_empty() { format!("{}\n", table::HEADER) } else { String::new() };
+        let header = if table.is_empty() {
+            format!("\n### {}\n\n{}\n", section.title, table::HEADER)
+        } else {
+            String::new()
+        };
         let lines = format!("{header}{}\n", table::line(row, &result));
         print!("{lines}");
         table += &lines;

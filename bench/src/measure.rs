@@ -158,7 +158,7 @@ impl<'a> Bench<'a> {
                 entries.extend(with(Role::Reference, work, Family::is_floor));
             }
             (Some(Reference::C(_)), work) => entries.extend(with(Role::Reference, work, is_c)),
-            (Some(Reference::Size(_, size, _)), Work::Kernel(setting, kernel, _)) => {
+            (Some(Reference::Kernel(_, kernel, size, _)), Work::Kernel(setting, ..)) => {
                 entries.extend(with(Role::Reference, Work::Kernel(setting, kernel, size), is_c));
             }
             _ => {}

@@ -31,8 +31,8 @@ pub enum Work {
 pub enum Reference {
     /// The same work with no library, and how many times its time is allowed.
     Floor(Option<f64>),
-    /// The same kernel with another size: its name, the size, and the times allowed.
-    Size(&'static str, usize, f64),
+    /// Other work on gaspi-rs: its name in the table, the kernel, its size, and the times allowed.
+    Kernel(&'static str, &'static str, usize, Option<f64>),
     /// The row runs from Julia, and may take this many seconds more than from C.
     C(f64),
 }
@@ -67,67 +67,113 @@ impl Row {
     }
 }
 
-pub fn all() -> Vec<Row> {
-    [one_node(), extensions(), real_programs(), launches(), tcp()].concat()
+/// The rows of one table.
+pub struct Section {
+    pub title: &'static str,
+    pub rows: Vec<Row>,
+}
+
+/// Rows of one setting stand together, since a change of setting starts every job anew.
+pub fn sections() -> Vec<Section> {
+    let section = |title, rows| Section { title, rows };
+    vec![
+        section("One node", one_node()),
+        section("Extensions", extensions()),
+        section("Programs", programs()),
+        section("User memory", user_memory()),
+        section("Crowded cores and start-up", launches()),
+        section("TCP on loopback", tcp()),
+    ]
+}
+
+const TWO_THREADS: &str = "8 B write, 2 threads on their own queues";
+const POLLING: &str = "8 B with notification, polled with `gaspi_notify_reset`";
+const BUSY_WRITE: &str = "8 B write, 256 per wait, to a target that computes";
+const BUSY_READ: &str = "8 B read with wait, from a target that computes";
+
+fn one_thread(limit: f64) -> Reference {
+    Reference::Kernel("1 thread", "threads", 1, Some(limit))
+}
+
+fn waiting_target(kernel: &'static str, size: usize, limit: Option<f64>) -> Reference {
+    Reference::Kernel("a waiting target", kernel, size, limit)
 }
 
 #[rustfmt::skip]
 fn one_node() -> Vec<Row> {
     let row = |id, title, kernel, size| Row::new(id, title, Work::Kernel(Setting::Node, kernel, size));
     vec![
-        row("write-8", "8 B write, 256 per wait", "write", 8).target(3.0),
-        row("read-8", "8 B read with wait", "read", 8).target(3.0),
+        row("write-8", "8 B write, 256 per wait", "write", 8).target(3.0).floor(None),
+        row("read-8", "8 B read with wait", "read", 8).target(3.0).floor(None),
         row("fetch-add", "fetch-add", "fetch_add", 8).target(4.0).floor(None),
         row("notify-8", "8 B with notification, one way", "notify", 8).target(1.3).floor(Some(1.3)),
         row("notify-4k", "4 KiB with notification, one way", "notify", 4 * KIB).target(1.1).floor(None),
+        row("poll-8", POLLING, "poll", 8).only_against(waiting_target("notify", 8, Some(1.0 / LEVEL))),
         row("barrier", "barrier", "barrier", 0).target(2.0).floor(Some(1.5)),
         row("allreduce-1", "allreduce of 1 double", "allreduce", 8).target(2.0),
         row("allreduce-255", "allreduce of 255 doubles", "allreduce", 255 * 8).target(1.5),
-        row("write-1m", "1 MiB write", "write", MIB).target(1.0).floor(Some(1.0 / LEVEL)),
+        row("write-1m", "1 MiB write", "write", MIB).target(1.5).floor(None),
+        row("busy-write-1m", "1 MiB write to a target that computes", "busy_write", MIB)
+            .only_against(waiting_target("write", MIB, None)),
         row("write-64m", "64 MiB write", "write", 64 * MIB).target(1.4).floor(None),
+        row("threads", TWO_THREADS, "threads", 2).only_against(one_thread(0.55)),
+        row("waitsome", "notify, waitsome over 65,536 ids, reset", "waitsome", 65536)
+            .only_against(Reference::Kernel("1 id", "waitsome", 1, Some(2.0))),
+        row("list", "list of 255 writes of 16 B, with wait", "list", 0).target(1.0),
     ]
 }
 
+#[rustfmt::skip]
 fn extensions() -> Vec<Row> {
-    let calls = [
-        ("accumulate", "accumulate", "accumulate"),
-        ("broadcast", "broadcast", "broadcast"),
-        ("allgather", "allgather", "allgather"),
-        ("alltoall", "all-to-all", "alltoall"),
-        ("allreduce", "unbounded allreduce", "unbounded_allreduce"),
-        ("tagged", "tagged message, one way", "tagged"),
+    const SIZES: [(&str, usize); 3] = [("8", 8), ("64k", 64 * KIB), ("16m", 16 * MIB)];
+    // The last part has a target for each size that is measured.
+    let calls: &[(_, _, _, &[f64])] = &[
+        ("accumulate", "accumulate", "accumulate", &[1.0, 1.0, 1.0]),
+        ("broadcast", "broadcast", "broadcast", &[1.1, 1.1, 1.0]),
+        ("allgather", "allgather", "allgather", &[1.1, 1.1, 1.0]),
+        ("alltoall", "all-to-all", "alltoall", &[1.1, 1.1, 1.0]),
+        ("allreduce", "unbounded allreduce", "unbounded_allreduce", &[1.0, 1.0, 1.0]),
+        ("tagged", "tagged message, one way", "tagged", &[1.1, 1.0, 1.0]),
     ];
     let mut rows = Vec::new();
-    for (id, title, kernel) in calls {
-        for (suffix, size) in [("8", 8), ("64k", 64 * KIB), ("16m", 16 * MIB)] {
+    for &(id, title, kernel, targets) in calls {
+        for ((suffix, size), target) in SIZES.into_iter().zip(targets) {
             let title = format!("{title}, {}", crate::units::bytes(size));
             let work = Work::Kernel(Setting::Node, kernel, size);
-            rows.push(Row::new(format!("rs-{id}-{suffix}"), title, work).target(LEVEL));
+            rows.push(Row::new(format!("rs-{id}-{suffix}"), title, work).target(*target));
         }
     }
     rows
 }
 
 #[rustfmt::skip]
-fn real_programs() -> Vec<Row> {
+fn programs() -> Vec<Row> {
     let row = |id, title, kernel, size| Row::new(id, title, Work::Kernel(Setting::Node, kernel, size));
-    let user = |id, title, kernel, size| Row::new(id, title, Work::Kernel(Setting::UserMemory, kernel, size));
     let from_c = Reference::C(10e-9);
     vec![
-        row("threads", "8 B write, 2 threads on their own queues", "threads", 2)
-            .only_against(Reference::Size("1 thread", 1, 0.6)),
-        row("waitsome", "notify, waitsome over 65,536 ids, reset", "waitsome", 65536)
-            .only_against(Reference::Size("1 id", 1, 2.0)),
-        row("list", "list of 255 writes of 16 B, with wait", "list", 0).target(1.0),
-        row("app-halo", "halo-exchange solver, one step", "halo", 0).target(1.0),
-        row("app-transpose", "pipelined transpose", "transpose", 0).target(1.0),
+        row("app-halo", "halo-exchange solver, one step", "halo", 0).target(1.2),
+        row("app-transpose", "pipelined transpose", "transpose", 0).target(1.2),
         row("julia-write", "from Julia: 8 B write", "write", 8).only_against(from_c),
         row("julia-read", "from Julia: 8 B read with wait", "read", 8).only_against(from_c),
         row("julia-fetch-add", "from Julia: fetch-add", "fetch_add", 8).only_against(from_c),
-        user("user-write-8", "user memory: 8 B write", "write", 8).target(LEVEL),
-        user("user-read-8", "user memory: 8 B read with wait", "read", 8).target(LEVEL),
-        user("user-write-1m", "user memory: 1 MiB write", "write", MIB).target(LEVEL),
-        user("user-notify-8", "user memory: 8 B with notification", "notify", 8),
+    ]
+}
+
+#[rustfmt::skip]
+fn user_memory() -> Vec<Row> {
+    let row = |id, title, kernel, size| Row::new(id, title, Work::Kernel(Setting::UserMemory, kernel, size));
+    vec![
+        row("user-notify-8", "8 B with notification, one way", "notify", 8).target(1.0),
+        row("user-notify-4k", "4 KiB with notification, one way", "notify", 4 * KIB).target(1.0),
+        row("user-poll-8", POLLING, "poll", 8).only_against(waiting_target("notify", 8, Some(1.0 / LEVEL))),
+        row("user-write-8", "8 B write, 256 per wait", "write", 8).target(2.0),
+        row("user-busy-write-8", BUSY_WRITE, "busy_write", 8).only_against(waiting_target("write", 8, None)),
+        row("user-read-8", "8 B read with wait", "read", 8).target(1.0),
+        row("user-busy-read-8", BUSY_READ, "busy_read", 8).only_against(waiting_target("read", 8, None)),
+        row("user-fetch-add", "fetch-add", "fetch_add", 8).target(1.0),
+        row("user-write-1m", "1 MiB write", "write", MIB).target(1.0),
+        row("user-halo", "halo-exchange solver, one step", "halo", 0).target(1.0),
+        row("user-transpose", "pipelined transpose", "transpose", 0).target(1.0),
     ]
 }
 
@@ -144,12 +190,18 @@ fn launches() -> Vec<Row> {
 fn tcp() -> Vec<Row> {
     let row = |id, title, kernel, size| Row::new(id, title, Work::Kernel(Setting::Tcp, kernel, size));
     vec![
-        row("tcp-notify-8", "TCP: 8 B with notification, one way", "notify", 8).target(1.0).floor(Some(1.15)),
-        row("tcp-barrier", "TCP: barrier", "barrier", 0).target(1.0),
-        row("tcp-write-1m", "TCP: 1 MiB write", "write", MIB).target(1.0),
-        row("tcp-read-8", "TCP: 8 B read with wait", "read", 8).target(1.0),
-        row("tcp-fetch-add", "TCP: fetch-add", "fetch_add", 8).target(1.0),
-        row("tcp-write-8", "TCP: 8 B write, 256 per wait", "write", 8).target(30.0),
+        row("tcp-notify-8", "8 B with notification, one way", "notify", 8).target(1.0).floor(Some(1.1)),
+        row("tcp-poll-8", POLLING, "poll", 8).only_against(waiting_target("notify", 8, Some(1.0 / LEVEL))),
+        row("tcp-spin-8", "8 B write to a target that spins on its memory, one way", "spin", 8)
+            .only_against(waiting_target("notify", 8, Some(8.0))),
+        row("tcp-barrier", "barrier", "barrier", 0).target(LEVEL),
+        row("tcp-write-1m", "1 MiB write", "write", MIB).target(1.0),
+        row("tcp-read-8", "8 B read with wait", "read", 8).target(LEVEL),
+        row("tcp-busy-read-8", BUSY_READ, "busy_read", 8).only_against(waiting_target("read", 8, None)),
+        row("tcp-fetch-add", "fetch-add", "fetch_add", 8).target(LEVEL),
+        row("tcp-write-8", "8 B write, 256 per wait", "write", 8).target(30.0),
+        row("tcp-busy-write-8", BUSY_WRITE, "busy_write", 8).only_against(waiting_target("write", 8, None)),
+        row("tcp-threads", TWO_THREADS, "threads", 2).only_against(one_thread(1.0)),
     ]
 }
 

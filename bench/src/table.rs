@@ -34,7 +34,7 @@ pub fn line(row: &Row, result: &Measurement) -> String {
     if let Some(target) = row.target {
         verdicts.push(speed.map(|speed| speed.median >= target));
     }
-    if !matches!(row.reference, None | Some(Reference::Floor(None))) {
+    if !matches!(row.reference, None | Some(Reference::Floor(None) | Reference::Kernel(.., None))) {
         verdicts.push(also.as_ref().map(|(_, is_met)| *is_met));
     }
     let met = if verdicts.contains(&Some(false)) {
@@ -61,7 +61,7 @@ pub fn line(row: &Row, result: &Measurement) -> String {
 fn compare(reference: Reference, ours: &Series, other: &Series) -> (String, bool) {
     let (name, limit) = match reference {
         Reference::Floor(limit) => (other.name.as_str(), limit),
-        Reference::Size(name, _, limit) => (name, Some(limit)),
+        Reference::Kernel(name, _, _, limit) => (name, limit),
         Reference::C(limit) => {
             let extra = Spread::by_round(&ours.times, &other.times, |a, b| (a - b) * 1e9);
             let (text, most) = (with_spread(extra), round_number(limit * 1e9));
@@ -70,7 +70,7 @@ fn compare(reference: Reference, ours: &Series, other: &Series) -> (String, bool
     };
     let ratio = Spread::ratio(&ours.times, &other.times);
     let most = limit.map(|it| format!("; at most {}", round_number(it))).unwrap_or_default();
-    let text = format!("{} × the time with {name}{most}", with_spread(ratio));
+    let text = format!("{} × the {} with {name}{most}", with_spread(ratio), time(other.median()));
     (text, limit.is_none_or(|limit| ratio.median <= limit))
 }
 
@@ -91,12 +91,15 @@ pub fn hardware() -> String {
         processors.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(": ")?.1))
     };
     let model = field("model name").unwrap_or(std::env::consts::ARCH);
+    // A virtual machine's processor often has no more exact name than these numbers.
+    let numbers = field("cpu family").zip(field("model\t"));
+    let numbers = numbers.map(|(a, b)| format!(" (family {a}, model {b})")).unwrap_or_default();
     let is_virtual = field("flags").is_some_and(|flags| flags.contains("hypervisor"));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let cache = read("/sys/devices/system/cpu/cpu0/cache/index3/size");
     let cache = cache.trim().strip_suffix('K').and_then(|it| it.parse::<usize>().ok());
     let cache = cache.map(|kib| format!(", {} MiB of L3 cache", kib >> 10)).unwrap_or_default();
-    format!("{model}, {cores} {}cores{cache}", if is_virtual { "virtual " } else { "" })
+    format!("{model}{numbers}, {cores} {}cores{cache}", if is_virtual { "virtual " } else { "" })
 }
 
 /// Replaces what stands between the page's marks.
@@ -106,7 +109,7 @@ pub fn publish(page: &Path, report: &str) -> Result<()> {
         text.split_once(BEGIN).and_then(|(head, rest)| Some((head, rest.split_once(END)?.1)));
     let (head, tail) =
         parts.with_context(|| format!("{} lacks {BEGIN} or {END}", page.display()))?;
-    Ok(fs::write(page, format!("{head}{BEGIN}\n\n{report}\n{END}{tail}"))?)
+    Ok(fs::write(page, format!("{head}{BEGIN}\n{report}\n{END}{tail}"))?)
 }
 
 #[cfg(test)]
@@ -117,7 +120,8 @@ mod tests {
     fn verdict(ours: f64, floor: Option<f64>, peer: Option<f64>) -> String {
         let series = |time| Series { name: "it".into(), family: Family::Ours, times: vec![time] };
         let (reference, peers) = (floor.map(series), peer.map(series).into_iter().collect());
-        let row = crate::rows::all().into_iter().find(|row| row.id == "barrier").unwrap();
+        let mut rows = crate::rows::sections().into_iter().flat_map(|it| it.rows);
+        let row = rows.find(|row| row.id == "barrier").unwrap();
         let line = line(&row, &Measurement { ours: series(ours), reference, peers });
         line.rsplit('|').nth(1).unwrap().trim().into()
     }

@@ -83,6 +83,12 @@ static void call_communication(void) {
     NEEDS_INIT(gaspi_allreduce_user(OUT, OUT, X, X, CALLBACK, OUT, X, TEST));
 }
 
+static const gaspi_size_t *member_sizes(int which) {
+    static gaspi_size_t sizes[2][MAX_RANKS];
+    sizes[which][random_next(&state) % ranks] = bound_size();
+    return or_null(sizes[which]);
+}
+
 /* The buffers of an unfinished bulk collective are the library's, so they serve nothing else. */
 static void call_extensions(void) {
     static char sent[8 * sizeof bound * MAX_RANKS], received[sizeof sent];
@@ -93,6 +99,12 @@ static void call_extensions(void) {
     NEEDS_INIT(gaspi_rs_allgather(BUFFERS, X, TEST));
     NEEDS_INIT(gaspi_rs_alltoall(BUFFERS, X, TEST));
     NEEDS_INIT(gaspi_rs_allreduce(BUFFERS, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_reduce(BUFFERS, X, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_scan(BUFFERS, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_allgatherv(or_null(sent), or_null(received), member_sizes(0), X, TEST));
+    NEEDS_INIT(gaspi_rs_alltoallv(or_null(sent), member_sizes(0), or_null(received),
+                                  member_sizes(1), X, TEST));
+    NEEDS_INIT(gaspi_rs_group_split(X, X, OUT, TEST));
     NEEDS_INIT(gaspi_rs_fence(X, TEST));
     NEEDS_INIT(gaspi_rs_send(X, X, X, X, X, TEST));
     NEEDS_INIT(gaspi_rs_receive(X, X, X, X, X, X, OUT, TEST));

@@ -1,4 +1,4 @@
-/* Broadcast, allgather, all-to-all, allreduce of any size, and the fence. */
+/* The collectives of GASPI_Rs.h, which take any size, and the fence. */
 #include "support/suite.h"
 
 #include <GASPI_Rs.h>
@@ -74,12 +74,78 @@ static void allreduce(struct team team, size_t size, gaspi_timeout_t timeout) {
     free(other);
 }
 
-static void (*const collectives[])(struct team, size_t, gaspi_timeout_t) = {broadcast, allgather,
-                                                                            alltoall, allreduce};
+static void reduce(struct team team, size_t size, gaspi_timeout_t timeout) {
+    size_t count = size / 4, right = 0;
+    unsigned n = team.size, *send = malloc(4 * count + 4), *receive = malloc(4 * count + 4);
+    int root = (size + (timeout == TEST)) % team.size;
+    for (size_t i = 0; i < count; i++) send[i] = i * (team.place + 1);
+    receive[count] = GUARD;
+    POLL(gaspi_rs_reduce(send, team.place == root ? receive : NULL, count, GASPI_OP_SUM,
+                         GASPI_TYPE_UINT, team.first + root * team.step, team.group, timeout));
+    if (team.place == root) {
+        while (right < count && receive[right] == (unsigned)right * (n * (n + 1) / 2)) right++;
+        EQUAL(right, count);
+    }
+    EQUAL(receive[count], GUARD);
+    free(send);
+    free(receive);
+}
+
+static void scan(struct team team, size_t size, gaspi_timeout_t timeout) {
+    size_t count = size / 4, right = 0;
+    unsigned *send = malloc(4 * count + 4), *other = malloc(4 * count + 4);
+    unsigned *receive = timeout == TEST ? send : other, n = team.place + 1;
+    for (size_t i = 0; i < count; i++) send[i] = i * n;
+    receive[count] = GUARD;
+    POLL(gaspi_rs_scan(send, receive, count, GASPI_OP_SUM, GASPI_TYPE_UINT, team.group, timeout));
+    while (right < count && receive[right] == (unsigned)right * (n * (n + 1) / 2)) right++;
+    EQUAL(right, count);
+    EQUAL(receive[count], GUARD);
+    free(send);
+    free(other);
+}
+
+/* The size of the block from one member to another: all of `size`, half of it, or nothing. */
+static size_t uneven(size_t size, int from, int to) {
+    return size * (2 - (from + 2 * to + size) % 3) / 2;
+}
+
+static void allgatherv(struct team team, size_t size, gaspi_timeout_t timeout) {
+    gaspi_size_t sizes[MAX_RANKS], starts[MAX_RANKS], total = 0;
+    for (int member = 0; member < team.size; member++)
+        starts[member] = total, total += sizes[member] = uneven(size, member, 0);
+    char *own = guarded(size), *all = guarded(total);
+    char *send = timeout == TEST ? all + starts[team.place] : own;
+    fill(send, sizes[team.place], team.place);
+    POLL(gaspi_rs_allgatherv(send, all, sizes, team.group, timeout));
+    for (int member = 0; member < team.size; member++)
+        HOLDS(all + starts[member], sizes[member], member);
+    release(own, size);
+    release(all, total);
+}
+
+static void alltoallv(struct team team, size_t size, gaspi_timeout_t timeout) {
+    gaspi_size_t out[MAX_RANKS], in[MAX_RANKS], sent = 0, received = 0;
+    char *send = guarded(team.size * size);
+    for (int member = 0; member < team.size; member++) {
+        out[member] = uneven(size, team.place, member);
+        fill(send + sent, out[member], team.place * ranks + member);
+        sent += out[member], received += in[member] = uneven(size, member, team.place);
+    }
+    char *receive = guarded(received), *block = receive;
+    POLL(gaspi_rs_alltoallv(send, out, receive, in, team.group, timeout));
+    for (int member = 0; member < team.size; block += in[member++])
+        HOLDS(block, in[member], member * ranks + team.place);
+    release(send, team.size * size);
+    release(receive, received);
+}
+
+static void (*const collectives[])(struct team, size_t, gaspi_timeout_t) = {
+    broadcast, allgather, alltoall, allreduce, reduce, scan, allgatherv, alltoallv};
 
 /* Around every size at which the method changes. */
 static void run_all(struct team team, gaspi_timeout_t timeout) {
-    const size_t sizes[] = {0, 1, 8, 112, 113, 4100, 16384, 65537, 300001};
+    const size_t sizes[] = {0, 1, 8, 40, 41, 112, 113, 4100, 16384, 65537, 300001};
     for (size_t i = 0; i < COUNT(sizes); i++)
         for (size_t kind = 0; kind < COUNT(collectives); kind++)
             collectives[kind](team, sizes[i], timeout);

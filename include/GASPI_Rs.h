@@ -143,6 +143,80 @@ gaspi_return_t gaspi_rs_fence(gaspi_group_t group, gaspi_timeout_t timeout_ms);
 gaspi_return_t gaspi_rs_last_error(const char **text);
 
 /*
+ * Further collectives, which follow the rules of those above. An array of sizes has one entry for
+ * each member, in bytes, and the blocks lie end to end. A size may be 0.
+ */
+
+/**
+ * The colour by which gaspi_rs_group_split puts the members of each node together.
+ */
+#define GASPI_RS_COLOUR_NODE -2147483647
+
+/**
+ * As gaspi_rs_allreduce, but only the rank root gets the result. The others' receive may be NULL.
+ *
+ * Returns as gaspi_rs_allreduce.
+ */
+gaspi_return_t gaspi_rs_reduce(const void *send,
+                               gaspi_pointer_t receive,
+                               gaspi_size_t count,
+                               gaspi_operation_t operation,
+                               gaspi_datatype_t datatype,
+                               gaspi_rank_t root,
+                               gaspi_group_t group,
+                               gaspi_timeout_t timeout_ms);
+
+/**
+ * Gives each member the combination of its own elements and those of all members of lower rank. The
+ * buffers may be the same.
+ *
+ * Returns as gaspi_rs_allreduce.
+ */
+gaspi_return_t gaspi_rs_scan(const void *send,
+                             gaspi_pointer_t receive,
+                             gaspi_size_t count,
+                             gaspi_operation_t operation,
+                             gaspi_datatype_t datatype,
+                             gaspi_group_t group,
+                             gaspi_timeout_t timeout_ms);
+
+/**
+ * Gives every member a block from each, of that member's entry in sizes. send may be the caller's own
+ * block of receive.
+ *
+ * Returns as gaspi_rs_allgather, and GASPI_ERROR if the members' sizes disagree.
+ */
+gaspi_return_t gaspi_rs_allgatherv(const void *send,
+                                   gaspi_pointer_t receive,
+                                   const gaspi_size_t *sizes,
+                                   gaspi_group_t group,
+                                   gaspi_timeout_t timeout_ms);
+
+/**
+ * Sends each member its block of send, and receives one from each. With sizes of 0 for all members but
+ * one, it is a gather or a scatter.
+ *
+ * Returns as gaspi_rs_alltoall, and GASPI_ERROR if a member sends another size than its receiver
+ * expects. That block is then not written.
+ */
+gaspi_return_t gaspi_rs_alltoallv(const void *send,
+                                  const gaspi_size_t *send_sizes,
+                                  gaspi_pointer_t receive,
+                                  const gaspi_size_t *receive_sizes,
+                                  gaspi_group_t group,
+                                  gaspi_timeout_t timeout_ms);
+
+/**
+ * Stores in result a new, committed group of the members that pass the same colour.
+ *
+ * Returns as gaspi_barrier; GASPI_ERR_NULLPTR; GASPI_ERR_MANY_GRP; GASPI_ERR_ACTIVE_COLL.
+ */
+gaspi_return_t gaspi_rs_group_split(gaspi_group_t group,
+                                    int colour,
+                                    gaspi_group_t *result,
+                                    gaspi_timeout_t timeout_ms);
+
+/*
  * Tagged messages, between segments that need no registration. A receive matches the messages from
  * source whose tag equals its own on every bit that is clear in ignore. Those of one sender arrive
  * in the order sent.
@@ -255,6 +329,36 @@ gaspi_return_t pgaspi_rs_allreduce(const void *send,
                                    gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_rs_fence(gaspi_group_t group, gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_rs_last_error(const char **text);
+gaspi_return_t pgaspi_rs_reduce(const void *send,
+                                gaspi_pointer_t receive,
+                                gaspi_size_t count,
+                                gaspi_operation_t operation,
+                                gaspi_datatype_t datatype,
+                                gaspi_rank_t root,
+                                gaspi_group_t group,
+                                gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_scan(const void *send,
+                              gaspi_pointer_t receive,
+                              gaspi_size_t count,
+                              gaspi_operation_t operation,
+                              gaspi_datatype_t datatype,
+                              gaspi_group_t group,
+                              gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_allgatherv(const void *send,
+                                    gaspi_pointer_t receive,
+                                    const gaspi_size_t *sizes,
+                                    gaspi_group_t group,
+                                    gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_alltoallv(const void *send,
+                                   const gaspi_size_t *send_sizes,
+                                   gaspi_pointer_t receive,
+                                   const gaspi_size_t *receive_sizes,
+                                   gaspi_group_t group,
+                                   gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_group_split(gaspi_group_t group,
+                                     int colour,
+                                     gaspi_group_t *result,
+                                     gaspi_timeout_t timeout_ms);
 gaspi_return_t pgaspi_rs_send(gaspi_segment_id_t segment_id_local,
                               gaspi_offset_t offset_local,
                               gaspi_size_t size,

@@ -88,7 +88,7 @@ impl Creations {
             match &outcome {
                 Ok(_) => {}
                 Err(error) if error.is_timeout() => lock(&self.0).push(creation),
-                Err(_) => _ = runtime.collectives.group_delete(group),
+                Err(_) => _ = runtime.groups.delete(group),
             }
             outcome.map(|created| (group, created))
         })
@@ -143,16 +143,16 @@ impl Creation {
         kind: ObjectKind,
         size: u64,
     ) -> Result<Self> {
-        let group = runtime.collectives.group_create()?;
-        let added = members.iter().try_for_each(|rank| runtime.collectives.group_add(group, *rank));
-        added.inspect_err(|_| _ = runtime.collectives.group_delete(group))?;
+        let group = runtime.groups.create()?;
+        let added = members.iter().try_for_each(|rank| runtime.groups.add(group, *rank));
+        added.inspect_err(|_| _ = runtime.groups.delete(group))?;
         let (group_step, segment_step) = (GroupStep::Commit, SegmentStep::ChooseId);
         Ok(Self { members: Arc::clone(members), group, kind, size, group_step, segment_step })
     }
 
     fn create_group(&mut self, runtime: &Runtime, deadline: &Deadline) -> Result<()> {
         if self.group_step == GroupStep::Commit {
-            runtime.collectives.group_commit(self.group, time_left(deadline))?;
+            runtime.groups.commit(self.group, time_left(deadline))?;
             self.group_step = GroupStep::CompareKinds;
         }
         if self.group_step == GroupStep::CompareKinds {

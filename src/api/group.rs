@@ -189,7 +189,7 @@ impl Drop for Group<'_> {
     fn drop(&mut self) {
         if self.id != WORLD {
             // It fails only if C code has ended the job.
-            let _ = runtime::with(|runtime| runtime.collectives.group_delete(self.id));
+            let _ = runtime::with(|runtime| runtime.groups.delete(self.id));
         }
     }
 }

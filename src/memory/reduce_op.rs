@@ -4,7 +4,7 @@ use crate::Result;
 use crate::error::error;
 use crate::transport::update::Accumulation;
 
-/// How a reduction combines two elements. Integer sums wrap.
+/// How a reduction combines two elements. Integer sums wrap, and a minimum or maximum with a NaN is NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Operation {
@@ -14,6 +14,10 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub fn name(self) -> &'static str {
+        ["MIN", "MAX", "SUM"][self as usize]
+    }
+
     /// From GASPI's number for it.
     #[inline]
     pub fn from_code(code: u32) -> Result<Self> {
@@ -35,6 +39,10 @@ pub enum Datatype {
 }
 
 impl Datatype {
+    pub fn name(self) -> &'static str {
+        ["INT", "UINT", "FLOAT", "DOUBLE", "LONG", "ULONG"][self as usize]
+    }
+
     /// From GASPI's number for it.
     #[inline]
     pub fn from_code(code: u32) -> Result<Self> {
@@ -149,8 +157,9 @@ impl Combine {
 
     #[inline(always)]
     unsafe fn by_operation<T: Number>(self, arrays: Arrays, scaled: impl Fn(T) -> T) {
-        let least = |a: T, b: T| if b < a { b } else { a };
-        let most = |a: T, b: T| if b > a { b } else { a };
+        // No comparison with a NaN holds, so one on the left stays.
+        let least = |a: T, b: T| if b < a || b.is_nan() { b } else { a };
+        let most = |a: T, b: T| if b > a || b.is_nan() { b } else { a };
         // SAFETY: as for `run`.
         unsafe {
             match self.operation {
@@ -184,8 +193,8 @@ impl Arrays {
             for at in (0..batched).step_by(BATCH) {
                 let mut a = left.add(at).cast::<[T; BATCH]>().read_unaligned();
                 let b = right.add(at).cast::<[T; BATCH]>().read_unaligned();
-                for lane in 0..BATCH {
-                    a[lane] = combine(a[lane], b[lane]);
+                for index in 0..BATCH {
+                    a[index] = combine(a[index], b[index]);
                 }
                 out.add(at).cast::<[T; BATCH]>().write_unaligned(a);
             }
@@ -201,6 +210,11 @@ trait Number: Copy + PartialOrd {
     fn from_low_bits(bits: u64) -> Self;
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
+
+    #[inline(always)]
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
 }
 
 macro_rules! numbers {

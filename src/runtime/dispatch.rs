@@ -16,6 +16,7 @@ impl AmHandler for Runtime {
         let Some(message) = ActiveMessage::take(&mut bytes) else {
             return log::line(format_args!("dropped an unreadable message from rank {from}"));
         };
+        let partials = &self.coll_contexts.partials;
         match message {
             ActiveMessage::Register { descriptor } => {
                 self.table.learn(&Guard::new(), from, descriptor)
@@ -45,23 +46,19 @@ impl AmHandler for Runtime {
                 );
             }
             ActiveMessage::Credit => self.tagged.on_credit(from),
-            ActiveMessage::Chunk { round } => self.collectives.take_chunk(from, round, bytes),
-            ActiveMessage::Consumed { round } => self.collectives.chunk_consumed(from, round),
-            ActiveMessage::Withdrawn { members, attempt } => {
-                self.collectives.note_withdrawal(members, attempt)
-            }
-            ActiveMessage::Piece { round, span } => self.collectives.take_piece(round, span, bytes),
-            ActiveMessage::Abandoned { round } => self.collectives.note_abandonment(round),
-            ActiveMessage::Inquiry { round, absent } => {
-                self.collectives.testify(from, round, &absent)
-            }
-            ActiveMessage::Testimony { round, gone } => {
-                self.collectives.take_testimony(from, round, gone)
-            }
+            ActiveMessage::Chunk { round } => self.collectives.chunks.on_chunk(from, round, bytes),
+            ActiveMessage::Consumed { round } => self.collectives.chunks.on_consumed(from, round),
+            ActiveMessage::Withdrawn { key } => self.groups.on_withdrawn(key),
+            ActiveMessage::Partial { round, span } => partials.on_partial(round, span, bytes),
+            ActiveMessage::Abandoned { round, orphans } => partials.on_abandoned(round, orphans),
+            ActiveMessage::Query { round, query } => partials.on_query(from, round, query),
+            ActiveMessage::Failed { round, absence } => partials.on_failed(round, absence),
+            ActiveMessage::Deleted { key, rank } => partials.on_deleted(key, rank),
         }
     }
 
     fn wake(&self) {
         self.context.transport.event(WaitChannel::Progress).wake();
+        self.coll_contexts.partials.wake_background();
     }
 }

@@ -110,8 +110,8 @@ fn flush_on_exit(runtime: &Runtime) -> Result<()> {
         runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error));
     if let Some(fabric) = runtime.context.transport.network() {
         fabric.drain();
-        runtime.collectives.tend_collectives();
-        if runtime.collectives.bequeath_all() {
+        runtime.coll_contexts.progress();
+        if runtime.coll_contexts.partials.forward_unfinished(None) {
             fabric.drain();
         }
     }
@@ -127,7 +127,7 @@ pub(super) fn close(runtime: &Runtime, how: PeerState) -> Result<()> {
         WaitChannel::Passive,
         WaitChannel::Tagged,
         WaitChannel::Collective,
-        WaitChannel::Turn,
+        WaitChannel::GroupLock,
     ] {
         runtime.context.transport.event(channel).wake();
     }

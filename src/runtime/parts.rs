@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::am::rpc::Rpc;
-use super::coll::Collectives;
+use super::coll::{Collectives, ContextTable, Groups};
 use super::context::{Context, Identity};
 use super::health::Health;
 use super::p2p::passive::Passive;
@@ -39,6 +39,8 @@ pub struct Runtime {
     pub(super) rendezvous: Arc<Rendezvous>,
     pub passive: Arc<Passive>,
     pub tagged: Arc<Tagged>,
+    pub(super) coll_contexts: Arc<ContextTable>,
+    pub groups: Arc<Groups>,
     pub collectives: Arc<Collectives>,
     pub segments: Arc<Segments>,
     pub health: Arc<Health>,
@@ -59,8 +61,10 @@ impl Runtime {
         let rendezvous = Arc::new(Rendezvous::new(&context, &table));
         let passive = Arc::new(Passive::new(&context, &table, &rendezvous));
         let tagged = Arc::new(Tagged::new(&context, &table, &rendezvous, &delivery));
-        let collectives = Arc::new(Collectives::new(&context, &queues));
-        let segments = Arc::new(Segments::new(&context, &table, &rpc, &collectives));
+        let coll_contexts = Arc::new(ContextTable::new(&context));
+        let groups = Arc::new(Groups::new(&context, &coll_contexts));
+        let collectives = Arc::new(Collectives::new(&context, &groups, &queues));
+        let segments = Arc::new(Segments::new(&context, &table, &rpc, &groups));
         let health = Arc::new(Health::new(&context, &rpc));
         Self {
             fast_size_max: context.config.transfer_size_max.min(SHARED_COPY_MIN - 1),
@@ -77,6 +81,8 @@ impl Runtime {
             rendezvous,
             passive,
             tagged,
+            coll_contexts,
+            groups,
             collectives,
             segments,
             health,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::coll::Collectives;
+use super::coll::ContextTable;
 use super::context::Context;
 use crate::error::error;
 use crate::failure_detector::{die, exit_aborted};
@@ -15,7 +15,7 @@ use crate::{Result, log, os};
 
 /// How often the thread frees retired memory.
 const IDLE_TICK: Duration = Duration::from_secs(1);
-/// How often it advances collectives that have timed out, in which no thread waits.
+/// Arrivals wake it to advance collectives in which no thread waits. This is in case it misses one.
 const PROGRESS_TICK: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Service {
     pub(super) fn start(
         &self,
         context: &Arc<Context>,
-        collectives: &Arc<Collectives>,
+        collectives: &Arc<ContextTable>,
     ) -> Result<()> {
         let (started, outcome) = mpsc::sync_channel(1);
         let (own, collectives, stop) =
@@ -60,7 +60,7 @@ impl Service {
     }
 }
 
-fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
+fn serve(context: &Context, collectives: &ContextTable, stop: &AtomicBool) {
     let event = context.transport.event(WaitChannel::Service);
     let mut last_error = None;
     loop {
@@ -82,10 +82,10 @@ fn serve(context: &Context, collectives: &Collectives, stop: &AtomicBool) {
             log::line(format_args!("cannot serve the other ranks: {error}"));
         }
         last_error = error;
-        let tending = collectives.tend_collectives();
-        collectives.free_deleted_groups();
+        let is_busy = collectives.progress();
+        collectives.free_retired();
         epoch::collect();
-        let tick = if tending { PROGRESS_TICK } else { IDLE_TICK };
+        let tick = if is_busy { PROGRESS_TICK } else { IDLE_TICK };
         event.sleep(key, context.transport.node_rma.tend().unwrap_or(tick));
     }
 }

@@ -4,4 +4,5 @@ mod abort;
 mod accumulate;
 mod collectives;
 mod errors;
+mod more_collectives;
 mod tagged;

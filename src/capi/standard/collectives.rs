@@ -115,7 +115,7 @@ pub fn reduction(
 /// The errors that come before an unknown operation or type.
 #[cold]
 fn check_group_and_count(runtime: &Runtime, group: u8, num: u32) -> Result<()> {
-    runtime.collectives.group_ranks(group)?;
+    runtime.groups.ranks(group)?;
     let most = runtime.config().allreduce_elem_max;
     ensure!(num <= most, Count, "num is {num}, but allreduce_elem_max is {most}");
     Ok(())

@@ -10,7 +10,7 @@ use crate::capi::prelude::*;
 pub extern "C" fn pgaspi_group_create(group: Out<gaspi_group_t>) -> gaspi_return_t {
     call!(gaspi_group_create).acting(|runtime| {
         group.check("group")?;
-        group.store("group", runtime.collectives.group_create()?)
+        group.store("group", runtime.groups.create()?)
     })
 }
 
@@ -19,7 +19,7 @@ pub extern "C" fn pgaspi_group_create(group: Out<gaspi_group_t>) -> gaspi_return
 /// Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_GROUP, also for GASPI_GROUP_ALL.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_group_delete(group: Small<gaspi_group_t>) -> gaspi_return_t {
-    call!(gaspi_group_delete).with(|runtime| runtime.collectives.group_delete(group.get()))
+    call!(gaspi_group_delete).with(|runtime| runtime.groups.delete(group.get()))
 }
 
 /// Adds a rank to a group. Members are kept in ascending order. Local. A group that was committed
@@ -32,7 +32,7 @@ pub extern "C" fn pgaspi_group_add(
     group: Small<gaspi_group_t>,
     rank: Small<gaspi_rank_t>,
 ) -> gaspi_return_t {
-    call!(gaspi_group_add).acting(|runtime| runtime.collectives.group_add(group.get(), rank.get()))
+    call!(gaspi_group_add).acting(|runtime| runtime.groups.add(group.get(), rank.get()))
 }
 
 /// Makes a group usable, once all of its members have called this. Their ids for it may differ.
@@ -47,7 +47,7 @@ pub extern "C" fn pgaspi_group_commit(
 ) -> gaspi_return_t {
     call!(gaspi_group_commit).observed(
         |_| Event::new(Kind::Collective).detail("group", group.get()),
-        |runtime| runtime.collectives.group_commit(group.get(), timeout(timeout_ms)),
+        |runtime| runtime.groups.commit(group.get(), timeout(timeout_ms)),
     )
 }
 
@@ -56,8 +56,7 @@ pub extern "C" fn pgaspi_group_commit(
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT or GASPI_ERR_NULLPTR.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_group_num(group_num: Out<gaspi_number_t>) -> gaspi_return_t {
-    call!(gaspi_group_num)
-        .with(|runtime| group_num.store("group_num", runtime.collectives.group_count()))
+    call!(gaspi_group_num).with(|runtime| group_num.store("group_num", runtime.groups.count()))
 }
 
 /// Stores the number of members of a group, committed or not.
@@ -69,10 +68,7 @@ pub extern "C" fn pgaspi_group_size(
     group_size: Out<gaspi_number_t>,
 ) -> gaspi_return_t {
     call!(gaspi_group_size).with(|runtime| {
-        group_size.store(
-            "group_size",
-            runtime.collectives.group_ranks(group.get())?.len() as gaspi_number_t,
-        )
+        group_size.store("group_size", runtime.groups.ranks(group.get())?.len() as gaspi_number_t)
     })
 }
 
@@ -85,7 +81,7 @@ pub unsafe extern "C" fn pgaspi_group_ranks(
     group_ranks: Array<gaspi_rank_t>,
 ) -> gaspi_return_t {
     call!(gaspi_group_ranks).with(|runtime| {
-        let members = runtime.collectives.group_ranks(group.get())?;
+        let members = runtime.groups.ranks(group.get())?;
         // SAFETY: the caller's array has an element for each member.
         unsafe { group_ranks.store("group_ranks", members.iter().copied()) }
     })

@@ -21,14 +21,17 @@ wire_enum! {
         /// A receive has taken the message with this id.
         7 => Ack { id: u64 },
         /// The sender has deleted a group whose commit was unfinished.
-        8 => Withdrawn { members: u64, attempt: u64 },
+        8 => Withdrawn { key: u64 },
         /// The combined contributions of `span` follow.
-        9 => Piece { round: Round, span: Span },
-        /// The sender will not play its further part in the round.
-        10 => Abandoned { round: Round },
-        /// Asks for all pieces, and which of `absent` the receiver knows to be gone.
-        11 => Inquiry { round: Round, absent: Vec<Absent> },
-        12 => Testimony { round: Round, gone: Vec<Rank> },
+        9 => Partial { round: RoundId, span: Span },
+        /// The sender will take no further step in the round, for which `orphans` may wait.
+        10 => Abandoned { round: RoundId, orphans: Vec<Rank> },
+        /// Asks for all partial results of the round.
+        11 => Query { round: RoundId, query: Query },
+        /// The round can never complete.
+        12 => Failed { round: RoundId, absence: Absence },
+        /// A member has deleted the group.
+        32 => Deleted { key: u64, rank: Rank },
         /// A tagged message follows.
         13 => Eager { tag: u64 },
         /// A tagged message that the receiver has to read.
@@ -36,8 +39,8 @@ wire_enum! {
         /// A batch of credits for eager messages comes back.
         15 => Credit,
         /// The next chunk of a large collective follows.
-        16 => Chunk { round: Round },
-        17 => Consumed { round: Round },
+        16 => Chunk { round: RoundId },
+        17 => Consumed { round: RoundId },
         /// As `Eager`, from a sender that has no credit left.
         18 => EagerNoCredit { id: u64, tag: u64 },
         /// The sender has purged its passive message.
@@ -61,15 +64,15 @@ wire_enum! {
 wire_struct! {
     /// Names a round on every member.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-    pub struct Round {
+    pub struct RoundId {
         pub key: u64,
-        pub lane: u8,
+        pub kind: u8,
         pub number: u64,
     }
 }
 
 wire_struct! {
-    /// Consecutive members, by their positions in the team's order.
+    /// Consecutive members, by their positions in their group.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Span {
         pub start: u32,
@@ -84,11 +87,25 @@ impl Span {
 }
 
 wire_struct! {
-    /// A member that the asker knows to be gone.
+    /// A member that takes no further part in a group's collectives.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Absent {
+    pub struct Absence {
         pub rank: Rank,
+        /// It is still in the job, but has deleted the group.
+        pub deleted: bool,
+    }
+}
+
+wire_struct! {
+    /// The absent member that a query is about.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Query {
+        pub absence: Absence,
         pub position: u32,
+        /// The first member of its node.
+        pub leader: Rank,
+        /// Whether the receiver would have that member's contribution if there were one.
+        pub decides: bool,
     }
 }
 
@@ -141,7 +158,7 @@ mod tests {
     proptest! {
         #[test]
         fn any_bytes_are_refused_or_encode_back(
-            tag in 0..32u8,
+            tag in 0..34u8,
             rest in prop::collection::vec(prop_oneof![Just(0u8), Just(1), any::<u8>()], 0..128),
         ) {
             let bytes = [&[tag], &rest[..]].concat();

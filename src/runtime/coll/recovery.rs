@@ -1,276 +1,177 @@
 //! Finishing a round although members have gone, or finding that it cannot be finished.
 //!
-//! A member that has gone may have contributed, yet no longer passes partial results on. So a member
-//! that waits while another is gone asks everyone for all the pieces that they have, and adds them
-//! up itself. The round fails only when nobody has the missing member's part.
+//! A member that has gone may have contributed, yet no longer passes partial results on. A rank that
+//! waits therefore asks the few leaders that the absent member's node sends to. They answer with
+//! what they have, or say that its contribution never came. Nobody asks all members, so a failure
+//! causes a number of messages that is nearly linear in the ranks.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Collectives;
-use super::lane::Lane;
-use super::ledger::Entry;
-use super::rule::{Callback, Rule};
-use super::team::halves;
+use super::accumulator::{Callback, CollOp, Operand};
+use super::partials::Entry;
+use super::round::Round;
+use super::topology::halves;
 use crate::error::error;
 use crate::peer_state::PeerState;
-use crate::runtime::am::message::{Absent, ActiveMessage, Round, Span};
-use crate::runtime::am::send::am_send_or_log;
-use crate::transport::shm::coll_buffers;
-use crate::transport::shm::node::WaitChannel;
+use crate::runtime::am::message::{Absence, ActiveMessage, Query, Span};
 use crate::{Error, Rank, Result, settings};
 
-/// How long the ordinary steps get after a member has gone, and the time between two checks.
-const GRACE: Duration = Duration::from_millis(40);
-const INQUIRY_PAUSE_MAX: Duration = Duration::from_secs(1);
+/// How long a round may stay incomplete after a member's death is known. A survivor that has left to
+/// regroup will never arrive, even if the dead member had contributed.
+const AFTER_DEATH: Duration = Duration::from_secs(2);
+/// The pauses between queries grow from the first to the second. The first also gives the ordinary
+/// steps time to finish.
+const QUERY_PAUSE_MIN: Duration = Duration::from_millis(20);
+const QUERY_PAUSE_MAX: Duration = Duration::from_millis(500);
+/// The most absent members that a rank asks about at a time.
+const QUERIED_MAX: usize = 4;
 
-pub(super) struct Recovery {
-    next_check: Instant,
-    /// When this rank first saw that the ordinary steps might not do.
-    since: Option<Instant>,
-    next_inquiry: Instant,
-    verdict: Option<Error>,
+/// One round's knowledge of absent members.
+#[derive(Default)]
+pub struct Recovery {
+    first_absence: Option<Instant>,
+    first_death: Option<Instant>,
+    next_query: Option<Instant>,
+    pub has_reported_failure: bool,
 }
 
-fn absence(rank: Rank, peer_state: PeerState) -> Error {
-    match peer_state {
+/// The error for a member that has gone without contributing. `None` until this rank has heard of
+/// its end too, since the state vector must show a death by the time that a call reports it.
+pub fn absence_error(round: &Round, Absence { rank, deleted }: Absence) -> Option<Error> {
+    let state = round.context.transport.peer_state(rank);
+    Some(match state {
         PeerState::Dead => {
-            error!(General, "rank {rank} died without taking part").with_peer(rank, peer_state)
+            error!(General, "rank {rank} died without taking part").with_peer(rank, state)
         }
-        PeerState::Left => error!(General, "rank {rank} left the job without taking part")
-            .with_peer(rank, PeerState::Left),
-        PeerState::Present => error!(General, "rank {rank} deleted the group without taking part"),
-    }
+        PeerState::Left => {
+            error!(General, "rank {rank} left the job without taking part").with_peer(rank, state)
+        }
+        PeerState::Present if deleted => {
+            error!(General, "rank {rank} deleted the group without taking part")
+        }
+        PeerState::Present => return None,
+    })
 }
 
-impl Lane {
-    /// A member of this node that can no longer contribute. Deaths are named first.
-    pub(super) fn absent_neighbour(
-        &self,
-        coll: &Collectives,
-        deletion_counts: bool,
-    ) -> Option<Error> {
-        let absent = self.missing().filter_map(|(member, rank)| {
-            let peer_state = coll.context.transport.peer_state(rank);
-            let gone = peer_state != PeerState::Present
-                || deletion_counts && self.desk.table().has_closed(member);
-            // It may have contributed just before it went.
-            (gone && !self.desk.has_arrived(member, self.number)).then_some((rank, peer_state))
-        });
-        let (rank, peer_state) =
-            absent.min_by_key(|(_, peer_state)| *peer_state != PeerState::Dead)?;
-        Some(absence(rank, peer_state))
+impl Recovery {
+    /// Fails a round that is still incomplete [`AFTER_DEATH`] after a death. Deaths come first in
+    /// `absent`.
+    pub fn check_deaths(&mut self, round: &Round, absent: &[(Absence, u32)]) -> Option<Error> {
+        let rank =
+            absent.first().map(|(absence, _)| absence.rank).filter(|rank| round.is_dead(*rank))?;
+        (self.first_death.get_or_insert_with(Instant::now).elapsed() >= AFTER_DEATH).then(|| {
+            error!(General, "rank {rank} died, and the others have not all arrived")
+                .with_peer(rank, PeerState::Dead)
+        })
     }
 
-    /// Why a wait for all members cannot succeed.
-    pub(super) fn absent_member(&self, coll: &Collectives) -> Option<Error> {
-        self.absentee(coll).map(|(rank, peer_state)| absence(rank, peer_state))
-    }
-
-    /// A member that has gone, or one on this node that has deleted the group. Deaths come first.
-    pub(super) fn absentee(&self, coll: &Collectives) -> Option<(Rank, PeerState)> {
-        let all =
-            self.team.members.iter().map(|rank| (*rank, coll.context.transport.peer_state(*rank)));
-        let neighbours = self.team.neighbours().iter().enumerate();
-        let closed = neighbours.filter(|(member, _)| self.desk.table().has_closed(*member));
-        let absent = all
-            .filter(|(_, peer_state)| *peer_state != PeerState::Present)
-            .chain(closed.map(|(_, rank)| (*rank, PeerState::Present)));
-        absent.min_by_key(|(_, peer_state)| *peer_state != PeerState::Dead)
-    }
-
-    /// Called now and then while a round between nodes waits. It may bring the round to `Done`, or
-    /// give the reason why it never will be.
-    pub(super) fn recover(
+    /// Asks about absent members, if it is time to. `awaited` is the rank that this one waits for.
+    /// Gives a member that nobody has answered for within the link timeout.
+    pub fn query(
         &mut self,
-        coll: &Collectives,
-        rule: Rule,
-        callback: Option<&mut Callback<'_>>,
-        deletion_counts: bool,
-    ) -> Result<Option<Error>> {
+        round: &Round,
+        absent: &[(Absence, u32)],
+        awaited: Rank,
+    ) -> Result<Option<Absence>> {
+        let entry = round.partials.inspect(round.id(), Entry::clone).unwrap_or_default();
+        let mut needed: Vec<_> = absent
+            .iter()
+            .filter(|(absence, position)| absence.rank == awaited || !entry.covers(*position))
+            .collect();
+        if needed.is_empty() {
+            return Ok(None);
+        }
         let now = Instant::now();
-        let fresh = Recovery { next_check: now, since: None, next_inquiry: now, verdict: None };
-        let recovery = self.recovery.get_or_insert_with(|| Box::new(fresh));
-        if now < recovery.next_check || recovery.verdict.is_some() {
-            return Ok(recovery.verdict.clone());
-        }
-        let mut recovery = self.recovery.take().expect("just made");
-        recovery.next_check = now + GRACE;
-        let verdict = match self.absent_neighbour(coll, deletion_counts) {
-            None => self.investigate(coll, rule, callback, &mut recovery),
-            verdict => Ok(verdict),
-        };
-        recovery.verdict = verdict.clone().unwrap_or(None);
-        self.recovery = Some(recovery);
-        verdict
-    }
-
-    fn investigate(
-        &mut self,
-        coll: &Collectives,
-        rule: Rule,
-        mut callback: Option<&mut Callback<'_>>,
-        recovery: &mut Recovery,
-    ) -> Result<Option<Error>> {
-        let (round, team, now) = (self.round(), Arc::clone(&self.team), Instant::now());
-        let positions =
-            team.order.iter().zip(0..).map(|(rank, position)| Absent { rank: *rank, position });
-        let absent: Vec<_> =
-            positions.filter(|member| !coll.context.transport.is_present(member.rank)).collect();
-        if absent.is_empty() && coll.ledger.poll(round, |entry| entry.abandoned) != Some(true) {
-            return Ok(None);
-        }
-        let Some(since) = recovery.since.replace(recovery.since.unwrap_or(now)) else {
-            return Ok(None);
-        };
-
-        for member in 0..self.desk.size() {
-            if self.desk.has_arrived(member, self.number) {
-                let span = Span::one(team.local.start + member as u32);
-                self.desk
-                    .read(member, self.number, |bytes| coll.ledger.record(round, span, bytes))?;
+        let waited = now - *self.first_absence.get_or_insert(now);
+        if now >= *self.next_query.get_or_insert(now + QUERY_PAUSE_MIN) {
+            self.next_query = Some(now + (waited / 2).clamp(QUERY_PAUSE_MIN, QUERY_PAUSE_MAX));
+            needed.sort_by_key(|(absence, _)| absence.rank != awaited);
+            for (absence, position) in needed.iter().take(QUERIED_MAX) {
+                ask(round, *absence, *position, absence.rank == awaited);
             }
         }
-        let entry = coll.ledger.poll(round, Entry::clone).unwrap_or_default();
-        let mut covered = vec![false; team.order.len()];
-        for (span, _) in &entry.pieces {
-            covered.get_mut(span.start as usize..span.end as usize).unwrap_or_default().fill(true);
-        }
-        if covered.iter().all(|covered| *covered) {
-            let result = self.assemble(&entry, team.nodes(), rule, &mut callback)?;
-            self.sum.start(&result);
-            // The others wait for steps that this rank now skips.
-            coll.tell_team(&team, &ActiveMessage::Piece { round, span: team.everyone() }, &result);
-            coll.tell_team(&team, &ActiveMessage::Abandoned { round }, &[]);
-            self.stage = self.conclude(coll)?;
-            return Ok(None);
-        }
-
-        // A member that is stopped cannot testify, and must not hold the verdict up for ever.
+        let unknown = needed.iter().find(|(_, position)| !entry.covers(*position));
         let patience = settings::LINK_TIMEOUT.get()?;
-        let all_agree = |rank: Rank| {
-            let mut witnesses =
-                team.members.iter().filter(|witness| **witness != coll.context.identity.rank);
-            witnesses.all(|witness| match entry.testimonies.get(witness) {
-                Some(gone) if gone.contains(&rank) => true,
-                _ => absent.iter().any(|member| member.rank == *witness) || now - since > patience,
-            })
-        };
-        let lost = absent.iter().filter(|member| !covered[member.position as usize]);
-        let lost = lost.map(|member| (member.rank, coll.context.transport.peer_state(member.rank)));
-        let first = lost.min_by_key(|(_, peer_state)| *peer_state != PeerState::Dead);
-        if let Some((rank, peer_state)) = first.filter(|(rank, _)| all_agree(*rank)) {
-            return Ok(Some(absence(rank, peer_state)));
-        }
-        if now >= recovery.next_inquiry {
-            recovery.next_inquiry = now + ((now - since) / 2).min(INQUIRY_PAUSE_MAX);
-            coll.tell_team(&team, &ActiveMessage::Inquiry { round, absent }, &[]);
-        }
-        Ok(None)
-    }
-
-    /// The sum over `nodes`, in the order of the ordinary steps. The pieces must cover them.
-    fn assemble(
-        &mut self,
-        entry: &Entry,
-        nodes: Range<usize>,
-        rule: Rule,
-        callback: &mut Option<&mut Callback<'_>>,
-    ) -> Result<Arc<[u8]>> {
-        let span = self.team.span(&nodes);
-        if let Some(piece) = entry.piece(span) {
-            return Ok(piece);
-        }
-        let parts = if nodes.len() == 1 {
-            let parts: Option<Vec<_>> =
-                (span.start..span.end).map(|at| entry.piece(Span::one(at))).collect();
-            parts.ok_or_else(|| error!(General, "the members disagree about the group's layout"))?
-        } else {
-            let (left, right) = halves(&nodes);
-            vec![
-                self.assemble(entry, left, rule, callback)?,
-                self.assemble(entry, right, rule, callback)?,
-            ]
-        };
-        self.added = 0;
-        self.sum.start(&parts[0]);
-        for part in &parts[1..] {
-            self.sum.add(rule, callback.as_deref_mut(), part)?;
-        }
-        Ok(self.sum.bytes().into())
+        Ok(unknown.filter(|_| waited > patience).map(|(absence, _)| *absence))
     }
 }
 
-impl Collectives {
-    pub(in crate::runtime) fn take_piece(&self, round: Round, span: Span, bytes: &[u8]) {
-        self.ledger.record(round, span, bytes);
-        self.context.transport.event(WaitChannel::Collective).wake();
-    }
-
-    pub(in crate::runtime) fn note_abandonment(&self, round: Round) {
-        self.ledger.change(round, |entry| entry.abandoned = true);
-    }
-
-    /// Answers an inquiry, whether or not this rank has reached the round or still has the group.
-    pub(in crate::runtime) fn testify(&self, asker: Rank, round: Round, absent: &[Absent]) {
-        // Read first: whatever those ranks sent before they went is then among the pieces.
-        let is_gone = |member: &&Absent| {
-            member.rank < self.context.identity.size
-                && !self.context.transport.is_present(member.rank)
-        };
-        let gone: Vec<_> = absent.iter().filter(is_gone).collect();
-        for (span, bytes) in
-            self.ledger.poll(round, |entry| entry.pieces.clone()).unwrap_or_default()
-        {
-            am_send_or_log(&self.context, asker, &ActiveMessage::Piece { round, span }, &bytes);
+/// Sends a query about one absent member to those who would have its contribution.
+fn ask(round: &Round, absence: Absence, position: u32, is_awaited: bool) {
+    let topology = &round.topology;
+    let node = topology.node_at(position);
+    let (leader, steps) = (topology.leader_of(node), topology.steps_of(node));
+    let receivers: Vec<_> = steps.iter().flat_map(|step| step.receivers.iter().copied()).collect();
+    // Without their leader, the members of a node each have to be asked for their own part.
+    let on_its_node = match is_awaited {
+        true => topology.ranks_in(topology.span(&(node..node + 1))),
+        false => &[leader],
+    };
+    for &witness in on_its_node.iter().chain(&receivers) {
+        // A rank that leaves hands its part to all receivers. One that dies may have reached only
+        // the first.
+        let decides = on_its_node.contains(&witness)
+            || witness == receivers[0]
+            || !round.is_dead(absence.rank);
+        if witness != absence.rank && round.context.transport.is_present(witness) {
+            let query = Query { absence, position, leader, decides };
+            round.partials.send(witness, &ActiveMessage::Query { round: round.id(), query });
         }
-        for absent in &gone {
-            let left_behind =
-                self.context.transport.map.local_rank(absent.rank).and_then(|member| {
-                    coll_buffers::contribution(
-                        &self.context.transport.node,
-                        member,
-                        round.key,
-                        round.lane.into(),
-                        round.number,
-                    )
-                });
-            if let Some(bytes) = left_behind {
-                am_send_or_log(
-                    &self.context,
-                    asker,
-                    &ActiveMessage::Piece { round, span: Span::one(absent.position) },
-                    &bytes,
-                );
-            }
+    }
+}
+
+/// Combines the partial results that are here into the one for `span`, which is made of whole nodes.
+/// It is recorded, and the result says whether there were enough.
+pub fn assemble(
+    round: &mut Round,
+    span: Span,
+    op: CollOp,
+    mut callback: Option<&mut Callback<'_>>,
+) -> Result<bool> {
+    let (id, local) = (round.id(), round.topology.local);
+    let partials = std::sync::Arc::clone(&round.partials);
+    for index in 0..round.shm.size() {
+        if round.shm.has_arrived(index, round.number) {
+            let span = Span::one(local.start + index as u32);
+            partials.record(id, span, &round.contribution(index)?.encode());
         }
-        let gone = gone.iter().map(|member| member.rank).collect();
-        am_send_or_log(&self.context, asker, &ActiveMessage::Testimony { round, gone }, &[]);
     }
+    let entry = partials.inspect(id, Entry::clone).unwrap_or_default();
+    if !(span.start..span.end).all(|position| entry.covers(position)) {
+        return Ok(false);
+    }
+    let nodes = round.topology.node_at(span.start)..round.topology.node_at(span.end - 1) + 1;
+    round.restart_sum();
+    let combined = combine(round, &entry, nodes, op, &mut callback)?;
+    Ok(combined.inspect(|encoded| partials.record(id, span, encoded)).is_some())
+}
 
-    pub(in crate::runtime) fn take_testimony(&self, witness: Rank, round: Round, gone: Vec<Rank>) {
-        self.ledger.change(round, |entry| entry.testimonies.insert(witness, gone));
+/// The combination over `nodes`, in the order of the ordinary steps. `None` if the entry has some of
+/// them only as part of a wider span.
+fn combine(
+    round: &mut Round,
+    entry: &Entry,
+    nodes: Range<usize>,
+    op: CollOp,
+    callback: &mut Option<&mut Callback<'_>>,
+) -> Result<Option<Vec<u8>>> {
+    let span = round.topology.span(&nodes);
+    let known = |span| entry.partial(span).map(|bytes| bytes.to_vec());
+    if let Some(partial) = known(span) {
+        return Ok(Some(partial));
     }
-
-    /// Gives the other members what this rank has of a group's unfinished rounds.
-    pub(in crate::runtime) fn bequeath(&self, key: u64) {
-        self.pay_debts(Some(key));
+    let parts: Option<Vec<_>> = if nodes.len() == 1 {
+        (span.start..span.end).map(|position| known(Span::one(position))).collect()
+    } else {
+        let (left, right) = halves(&nodes);
+        let left = combine(round, entry, left, op, callback)?;
+        [left, combine(round, entry, right, op, callback)?].into_iter().collect()
+    };
+    let Some(parts) = parts else { return Ok(None) };
+    round.sum.start(Operand::decode(&parts[0]));
+    for part in &parts[1..] {
+        round.sum.add(op, callback.as_deref_mut(), Operand::decode(part))?;
     }
-
-    /// The same for all groups. True if anything was sent.
-    pub(in crate::runtime) fn bequeath_all(&self) -> bool {
-        self.pay_debts(None)
-    }
-
-    fn pay_debts(&self, key: Option<u64>) -> bool {
-        let debts = self.ledger.take_debts(key);
-        for (round, team, entry) in &debts {
-            for (span, bytes) in &entry.pieces {
-                self.tell_team(team, &ActiveMessage::Piece { round: *round, span: *span }, bytes);
-            }
-            self.tell_team(team, &ActiveMessage::Abandoned { round: *round }, &[]);
-        }
-        !debts.is_empty()
-    }
+    Ok(Some(round.sum.get().encode()))
 }

@@ -1,17 +1,16 @@
 //! Making, sharing and deleting this rank's segments.
 
-mod exchange;
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::exchange::Exchange;
 use super::table::SegmentTable;
 use crate::error::{ensure, error};
 use crate::peer_state::PeerState;
 use crate::runtime::am::message::ActiveMessage;
 use crate::runtime::am::rpc::Rpc;
 use crate::runtime::am::send::am_send;
-use crate::runtime::coll::{Collectives, LaneId};
+use crate::runtime::coll::Groups;
 use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::sync::epoch::{self, Guard};
@@ -23,12 +22,10 @@ use crate::transport::request::{Descriptor, Failure, RemoteKey};
 use crate::{ErrorKind, Rank, Result, Timeout};
 
 #[derive(Default)]
-struct Book {
+struct State {
     last_generation: u64,
     /// The segments whose collective creation has timed out.
     unfinished: Vec<Creation>,
-    /// The generations of those among them that another creation's call has seen through.
-    exchanged: Vec<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,9 +42,10 @@ pub struct Segments {
     context: Arc<Context>,
     table: Arc<SegmentTable>,
     rpc: Arc<Rpc>,
-    collectives: Arc<Collectives>,
-    /// Its lock makes changes to the segments take turns.
-    book: Mutex<Book>,
+    groups: Arc<Groups>,
+    exchange: Exchange,
+    /// Its lock serialises changes to the segments.
+    state: Mutex<State>,
 }
 
 impl Segments {
@@ -55,14 +53,15 @@ impl Segments {
         context: &Arc<Context>,
         table: &Arc<SegmentTable>,
         rpc: &Arc<Rpc>,
-        collectives: &Arc<Collectives>,
+        groups: &Arc<Groups>,
     ) -> Self {
         Self {
             context: Arc::clone(context),
             table: Arc::clone(table),
             rpc: Arc::clone(rpc),
-            collectives: Arc::clone(collectives),
-            book: Mutex::default(),
+            groups: Arc::clone(groups),
+            exchange: Exchange::new(context, table, groups),
+            state: Mutex::default(),
         }
     }
 
@@ -78,12 +77,12 @@ impl Segments {
     /// The memory must be writable, by other threads too, until the segment is deleted.
     pub unsafe fn bind(&self, id: u8, address: *mut u8, size: u64) -> Result<()> {
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.add_segment(&mut lock(&self.book), id, address, size) }
+        unsafe { self.add_segment(&mut lock(&self.state), id, address, size) }
     }
 
     /// Makes a zeroed segment on every member of a group, each known to all of them.
     pub fn create(&self, id: u8, size: u64, group: u8, timeout: Timeout) -> Result<()> {
-        self.collectives.check_committed(group)?;
+        self.groups.check_committed(group)?;
         // SAFETY: a null address binds nothing.
         unsafe { self.create_on(id, std::ptr::null_mut(), size, group, timeout) }
     }
@@ -100,29 +99,29 @@ impl Segments {
         group: u8,
         timeout: Timeout,
     ) -> Result<()> {
-        if !lock(&self.book).unfinished.iter().any(|creation| creation.id == id) {
+        if !lock(&self.state).unfinished.iter().any(|creation| creation.id == id) {
             self.check_free(id)?;
         }
         let deadline = Deadline::new(timeout);
-        let mut turn = self.collectives.take_turn(group, LaneId::Setup, &deadline)?;
-        let creation = Creation { id, address: address.addr(), size, group_key: turn.team().key };
-        let mut book = lock(&self.book);
-        if !book.unfinished.contains(&creation) {
-            if book.unfinished.iter().any(|other| other.id == id) {
+        let mut entered = self.exchange.enter(group, &deadline)?;
+        let creation =
+            Creation { id, address: address.addr(), size, group_key: entered.topology().key };
+        let mut state = lock(&self.state);
+        if !state.unfinished.contains(&creation) {
+            if state.unfinished.iter().any(|other| other.id == id) {
                 // The program has given up on an earlier creation with this id.
-                self.context.transport.withdraw(&self.unlist_segment(&mut book, id)?)?;
+                self.context.transport.withdraw(&self.unlist_segment(&mut state, id)?)?;
             }
             // SAFETY: the caller vouches for the memory.
-            unsafe { self.add_segment(&mut book, id, address, size) }?;
-            book.unfinished.push(creation);
+            unsafe { self.add_segment(&mut state, id, address, size) }?;
+            state.unfinished.push(creation);
         }
         let descriptor = self.own_descriptor(id)?;
-        drop(book);
+        drop(state);
 
-        let outcome = self.exchange_descriptors(&mut turn, descriptor, &deadline);
-        drop(turn);
+        let outcome = self.exchange.run(entered, descriptor, &deadline);
         match &outcome {
-            Ok(()) => lock(&self.book).unfinished.retain(|other| *other != creation),
+            Ok(()) => lock(&self.state).unfinished.retain(|other| *other != creation),
             Err(error) if error.is_timeout() => {}
             // A call that fails leaves nothing behind.
             Err(_) => _ = self.delete(id),
@@ -134,8 +133,8 @@ impl Segments {
     /// Makes an existing segment of every member known to all of them.
     pub fn share(&self, id: u8, group: u8, timeout: Timeout) -> Result<()> {
         let deadline = Deadline::new(timeout);
-        let mut turn = self.collectives.take_turn(group, LaneId::Setup, &deadline)?;
-        self.exchange_descriptors(&mut turn, self.own_descriptor(id)?, &deadline)
+        let entered = self.exchange.enter(group, &deadline)?;
+        self.exchange.run(entered, self.own_descriptor(id)?, &deadline)
     }
 
     fn check_free(&self, id: u8) -> Result<()> {
@@ -149,7 +148,7 @@ impl Segments {
 
     unsafe fn add_segment(
         &self,
-        book: &mut Book,
+        state: &mut State,
         id: u8,
         address: *mut u8,
         size: u64,
@@ -161,10 +160,10 @@ impl Segments {
             SegmentSize,
             "no memory at {address:?} has {size} bytes"
         );
-        book.last_generation += 1;
+        state.last_generation += 1;
         let (generation, notifications) =
-            (book.last_generation, self.context.config.notification_num);
-        let region = Arc::new(if address.is_null() {
+            (state.last_generation, self.context.config.notification_num);
+        let segment = Arc::new(if address.is_null() {
             LocalSegment::allocate(&self.context.transport.node, generation, notifications, size)?
         } else {
             let guard = Guard::new();
@@ -180,17 +179,17 @@ impl Segments {
                 )
             }?
         });
-        self.context.transport.admit_to(&region);
+        self.context.transport.admit_to(&segment);
         let key = match self.context.transport.network() {
-            Some(fabric) => fabric.expose(&region)?,
+            Some(fabric) => fabric.expose(&segment)?,
             None => RemoteKey { generation, ..RemoteKey::default() },
         };
         let (shared, location, address) =
-            (region.shared().range(), region.location(), region.address().addr() as u64);
+            (segment.shared().range(), segment.location(), segment.address().addr() as u64);
         let descriptor = Descriptor { id, address, size, notifications, shared, location, key };
         self.table.set_own(
             id,
-            Some(RemoteSegment::own(&self.context.transport.node, descriptor, region)),
+            Some(RemoteSegment::own(&self.context.transport.node, descriptor, segment)),
         );
         Ok(())
     }
@@ -198,8 +197,8 @@ impl Segments {
     fn own_descriptor(&self, id: u8) -> Result<Descriptor> {
         let guard = Guard::new();
         self.table.local(&guard, id)?;
-        let view = self.table.own(&guard, id).ok_or(ErrorKind::SegmentSize)?;
-        Ok(view.descriptor)
+        let remote = self.table.own(&guard, id).ok_or(ErrorKind::SegmentSize)?;
+        Ok(remote.descriptor)
     }
 
     /// Lets `rank` address this rank's segment. That rank makes no call.
@@ -230,28 +229,28 @@ impl Segments {
 
     /// Deletes a segment of this rank. Peers' later writes to it are dropped and their reads fail.
     pub fn delete(&self, id: u8) -> Result<()> {
-        let region = self.unlist_segment(&mut lock(&self.book), id)?;
-        // This may wait for other nodes, so the book is free again by now.
-        let outcome = self.context.transport.withdraw(&region);
-        drop(region);
+        let segment = self.unlist_segment(&mut lock(&self.state), id)?;
+        // This may wait for other nodes, so the state is free again by now.
+        let outcome = self.context.transport.withdraw(&segment);
+        drop(segment);
         epoch::collect();
         outcome
     }
 
-    fn unlist_segment(&self, book: &mut Book, id: u8) -> Result<Arc<LocalSegment>> {
-        let region = Arc::clone(self.table.local(&Guard::new(), id)?);
-        book.unfinished.retain(|creation| creation.id != id);
-        book.exchanged.retain(|generation| *generation != region.generation());
+    fn unlist_segment(&self, state: &mut State, id: u8) -> Result<Arc<LocalSegment>> {
+        let segment = Arc::clone(self.table.local(&Guard::new(), id)?);
+        state.unfinished.retain(|creation| creation.id != id);
+        self.exchange.forget(segment.generation());
         self.table.set_own(id, None);
-        Ok(region)
+        Ok(segment)
     }
 
     pub fn delete_all(&self) {
         for id in self.ids() {
             // Another thread may have deleted it meanwhile.
-            if let Ok(region) = self.unlist_segment(&mut Book::default(), id) {
+            if let Ok(segment) = self.unlist_segment(&mut State::default(), id) {
                 // Whoever is stuck in a copy has had the link timeout.
-                let _ = self.context.transport.withdraw(&region);
+                let _ = self.context.transport.withdraw(&segment);
             }
         }
     }

@@ -2,4 +2,6 @@
 
 pub mod create;
 mod directory;
+mod exchange;
+mod id_pairing;
 pub mod table;

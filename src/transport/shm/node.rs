@@ -10,7 +10,7 @@ use rustix::process::Pid;
 
 use super::accumulate_locks::{AccumulateLocks, Locker};
 use super::cma_slot::CmaSlot;
-use super::coll_buffers::{SEATS, Seat};
+use super::coll_slot::{RankSlots, SLOT_SETS};
 pub use super::liveness::LivenessWord;
 use crate::Result;
 use crate::memory::pool::Pool;
@@ -36,7 +36,7 @@ pub enum WaitChannel {
     /// A partial result has come from another node.
     Collective,
     /// Another thread has finished with a group.
-    Turn,
+    GroupLock,
 }
 
 /// One rank's part.
@@ -45,8 +45,8 @@ pub struct LocalRank {
     pub liveness: LivenessWord,
     /// Set by the rank that kills this one.
     pub kill_requested: AtomicU32,
-    /// One more than the highest seat that it has used.
-    pub seats_used: AtomicU32,
+    /// One more than the highest set of collective slots that it has used.
+    pub slot_sets_used: AtomicU32,
     /// How many ranks have opened a message ring to it.
     pub senders: AtomicU32,
     /// How many request rings to this rank are in use. While none is, it does not poll them.
@@ -75,7 +75,7 @@ unsafe impl Shared for Padded<EventCount> {}
 struct Layout {
     ranks: usize,
     first_rings: usize,
-    seats: usize,
+    slots: usize,
     end: usize,
 }
 
@@ -83,8 +83,8 @@ impl Layout {
     fn new(size: usize) -> Self {
         let ranks = GROUP_EVENTS * size_of::<Padded<EventCount>>();
         let first_rings = ranks + size * size_of::<LocalRank>();
-        let seats = (first_rings + size * size * size_of::<AtomicU64>()).next_multiple_of(128);
-        Self { ranks, first_rings, seats, end: seats + SEATS * size * size_of::<Seat>() }
+        let slots = (first_rings + size * size * size_of::<AtomicU64>()).next_multiple_of(128);
+        Self { ranks, first_rings, slots, end: slots + SLOT_SETS * size * size_of::<RankSlots>() }
     }
 }
 
@@ -94,8 +94,8 @@ pub struct Node {
     /// This rank's number.
     pub me: usize,
     pub size: usize,
-    /// Seats that this rank has used and may use again.
-    pub(super) spare_seats: Mutex<Vec<usize>>,
+    /// Sets of slots that this rank has used and may use again.
+    pub(super) spare_slot_sets: Mutex<Vec<usize>>,
     common: Mapping,
     layout: Layout,
 }
@@ -104,7 +104,7 @@ impl Node {
     pub fn open(files: Vec<OwnedFd>, me: usize, size: usize) -> Result<Arc<Self>> {
         let layout = Layout::new(size);
         let (pool, common) = Pool::open(files, me, layout.end + 8 * SHARED_ARRAY_SLOTS)?;
-        let node = Self { pool, me, size, spare_seats: Mutex::default(), common, layout };
+        let node = Self { pool, me, size, spare_slot_sets: Mutex::default(), common, layout };
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
         // Published by the Release store of the liveness word.
         node.own().pid_namespace.store(namespace, Relaxed);
@@ -151,9 +151,9 @@ impl Node {
         self.common.slice(self.layout.first_rings + receiver * self.size * 8, self.size)
     }
 
-    /// Equal seats of different ranks lie together, so that a group touches few pages.
-    pub(super) fn seat(&self, local_rank: usize, seat: usize) -> &Seat {
-        self.common.get(self.layout.seats + (seat * self.size + local_rank) * size_of::<Seat>())
+    /// Equal sets of different ranks lie together, so that a group touches few pages.
+    pub(super) fn slots(&self, local_rank: usize, set: usize) -> &RankSlots {
+        self.common.get(self.layout.slots + (set * self.size + local_rank) * size_of::<RankSlots>())
     }
 }
 

@@ -95,6 +95,12 @@ static void call_extensions(void) {
 #define BUFFERS or_null(sent), or_null(received), bound_size()
     NEEDS_INIT(gaspi_rs_accumulate(TRANSFER, X, X, OUT, X, TEST));
     NEEDS_INIT(gaspi_rs_accumulate_list(LIST, X, X, OUT, X, TEST));
+#define STRIDED X, X, or_null(list_offsets), X, X, X, or_null(list_offsets), X, or_null(list_sizes), X
+    NEEDS_INIT(gaspi_rs_put(or_null(sent), X, X, X, bound_size(), X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_get(or_null(bound), X, X, X, bound_size(), X, TEST));
+    NEEDS_INIT(gaspi_rs_write_strided(STRIDED, X, X, X, TEST));
+    NEEDS_INIT(gaspi_rs_read_strided(STRIDED, X, TEST));
+    NEEDS_INIT(gaspi_rs_segment_peer_ptr(X, X, OUT));
     NEEDS_INIT(gaspi_rs_broadcast(or_null(received), bound_size(), X, X, TEST));
     NEEDS_INIT(gaspi_rs_allgather(BUFFERS, X, TEST));
     NEEDS_INIT(gaspi_rs_alltoall(BUFFERS, X, TEST));

@@ -279,6 +279,94 @@ gaspi_return_t gaspi_rs_probe(gaspi_rank_t source,
                               gaspi_rs_message_t *message,
                               gaspi_timeout_t timeout_ms);
 
+/*
+ * Put and get are a write and a read whose local side is any memory. Strided transfers move a
+ * regular grid of blocks. Each call takes one slot, and keeps its place in the queue's order. A
+ * notification value of 0 means no notification.
+ */
+
+/**
+ * Copies size bytes from any memory to a segment of a rank, then sets the notification there.
+ * The source may be changed or freed after gaspi_wait.
+ *
+ * Returns as gaspi_write, or GASPI_ERR_INV_NOTIF_ID.
+ */
+gaspi_return_t gaspi_rs_put(const void *source,
+                            gaspi_rank_t rank,
+                            gaspi_segment_id_t segment_id_remote,
+                            gaspi_offset_t offset_remote,
+                            gaspi_size_t size,
+                            gaspi_notification_id_t notification_id,
+                            gaspi_notification_t notification_value,
+                            gaspi_queue_id_t queue,
+                            gaspi_timeout_t timeout_ms);
+
+/**
+ * Copies size bytes from a segment of a rank to any memory. They are in place after gaspi_wait.
+ *
+ * Returns as gaspi_write.
+ */
+gaspi_return_t gaspi_rs_get(gaspi_pointer_t destination,
+                            gaspi_rank_t rank,
+                            gaspi_segment_id_t segment_id_remote,
+                            gaspi_offset_t offset_remote,
+                            gaspi_size_t size,
+                            gaspi_queue_id_t queue,
+                            gaspi_timeout_t timeout_ms);
+
+/**
+ * Writes counts[0] * ... * counts[levels - 1] blocks of block bytes, then sets the notification.
+ * Each array has levels elements, at most 8, of which the first is the innermost. Strides are in
+ * bytes. Nothing moves unless every block lies inside its segment.
+ *
+ * Returns as gaspi_rs_put, or: GASPI_ERR_INV_NUM for too many levels; GASPI_ERR_INV_COMMSIZE for
+ * strides that leave a segment, or above transfer_size_max in all.
+ */
+gaspi_return_t gaspi_rs_write_strided(gaspi_segment_id_t segment_id_local,
+                                      gaspi_offset_t offset_local,
+                                      const gaspi_size_t *strides_local,
+                                      gaspi_rank_t rank,
+                                      gaspi_segment_id_t segment_id_remote,
+                                      gaspi_offset_t offset_remote,
+                                      const gaspi_size_t *strides_remote,
+                                      gaspi_size_t block,
+                                      const gaspi_size_t *counts,
+                                      gaspi_number_t levels,
+                                      gaspi_notification_id_t notification_id,
+                                      gaspi_notification_t notification_value,
+                                      gaspi_queue_id_t queue,
+                                      gaspi_timeout_t timeout_ms);
+
+/**
+ * Reads the blocks that gaspi_rs_write_strided would write. They are in place after gaspi_wait.
+ *
+ * Returns as gaspi_rs_write_strided.
+ */
+gaspi_return_t gaspi_rs_read_strided(gaspi_segment_id_t segment_id_local,
+                                     gaspi_offset_t offset_local,
+                                     const gaspi_size_t *strides_local,
+                                     gaspi_rank_t rank,
+                                     gaspi_segment_id_t segment_id_remote,
+                                     gaspi_offset_t offset_remote,
+                                     const gaspi_size_t *strides_remote,
+                                     gaspi_size_t block,
+                                     const gaspi_size_t *counts,
+                                     gaspi_number_t levels,
+                                     gaspi_queue_id_t queue,
+                                     gaspi_timeout_t timeout_ms);
+
+/**
+ * Stores the address at which this process can load from and store to a rank's segment. It is NULL
+ * unless the rank shares memory with this one, and the library has allocated the segment. It stays
+ * valid until this rank deletes its own segment of that id, or terminates.
+ *
+ * Returns GASPI_SUCCESS; GASPI_ERR_NOINIT; GASPI_ERR_INV_SEG; GASPI_ERR_INV_RANK;
+ * GASPI_ERR_NULLPTR, also for an id that was never used.
+ */
+gaspi_return_t gaspi_rs_segment_peer_ptr(gaspi_segment_id_t segment_id,
+                                         gaspi_rank_t rank,
+                                         gaspi_pointer_t *ptr);
+
 /* The profiling names of GASPI_Rs.h. */
 
 gaspi_return_t pgaspi_rs_abort(int status);
@@ -378,6 +466,51 @@ gaspi_return_t pgaspi_rs_probe(gaspi_rank_t source,
                                unsigned long ignore,
                                gaspi_rs_message_t *message,
                                gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_put(const void *source,
+                             gaspi_rank_t rank,
+                             gaspi_segment_id_t segment_id_remote,
+                             gaspi_offset_t offset_remote,
+                             gaspi_size_t size,
+                             gaspi_notification_id_t notification_id,
+                             gaspi_notification_t notification_value,
+                             gaspi_queue_id_t queue,
+                             gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_get(gaspi_pointer_t destination,
+                             gaspi_rank_t rank,
+                             gaspi_segment_id_t segment_id_remote,
+                             gaspi_offset_t offset_remote,
+                             gaspi_size_t size,
+                             gaspi_queue_id_t queue,
+                             gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_write_strided(gaspi_segment_id_t segment_id_local,
+                                       gaspi_offset_t offset_local,
+                                       const gaspi_size_t *strides_local,
+                                       gaspi_rank_t rank,
+                                       gaspi_segment_id_t segment_id_remote,
+                                       gaspi_offset_t offset_remote,
+                                       const gaspi_size_t *strides_remote,
+                                       gaspi_size_t block,
+                                       const gaspi_size_t *counts,
+                                       gaspi_number_t levels,
+                                       gaspi_notification_id_t notification_id,
+                                       gaspi_notification_t notification_value,
+                                       gaspi_queue_id_t queue,
+                                       gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_read_strided(gaspi_segment_id_t segment_id_local,
+                                      gaspi_offset_t offset_local,
+                                      const gaspi_size_t *strides_local,
+                                      gaspi_rank_t rank,
+                                      gaspi_segment_id_t segment_id_remote,
+                                      gaspi_offset_t offset_remote,
+                                      const gaspi_size_t *strides_remote,
+                                      gaspi_size_t block,
+                                      const gaspi_size_t *counts,
+                                      gaspi_number_t levels,
+                                      gaspi_queue_id_t queue,
+                                      gaspi_timeout_t timeout_ms);
+gaspi_return_t pgaspi_rs_segment_peer_ptr(gaspi_segment_id_t segment_id,
+                                          gaspi_rank_t rank,
+                                          gaspi_pointer_t *ptr);
 
 #ifdef __cplusplus
 }

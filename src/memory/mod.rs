@@ -6,3 +6,4 @@ pub mod pool;
 pub mod reduce_op;
 pub mod shared_segment;
 pub mod snapshot;
+pub mod strided;

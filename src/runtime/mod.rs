@@ -35,6 +35,8 @@ pub use parts::Runtime;
 pub(crate) use reported_wait::ReportedWait;
 pub(crate) use rma::operation::{Mode, Post};
 pub use rma::operation::{Notification, Transfer};
+pub use rma::shaped::Remote;
 
 pub use crate::memory::reduce_op::{Combine, Datatype, Operation};
+pub use crate::memory::strided::{LEVELS_MAX, Level};
 pub(crate) use crate::transport::request::Direction;

@@ -15,6 +15,7 @@ use super::rma::notifications::Notifications;
 use super::rma::post::Transfers;
 use super::rma::queue::Queues;
 use super::rma::requests::Requests;
+use super::rma::shaped::ShapedTransfers;
 use super::segments::create::Segments;
 use super::segments::table::SegmentTable;
 use super::service::Service;
@@ -34,6 +35,7 @@ pub struct Runtime {
     pub requests: Arc<Requests>,
     pub delivery: Arc<Delivery>,
     pub transfers: Arc<Transfers>,
+    pub shaped: ShapedTransfers,
     pub atomics: Arc<Atomics>,
     pub notifications: Arc<Notifications>,
     pub(super) rendezvous: Arc<Rendezvous>,
@@ -56,6 +58,7 @@ impl Runtime {
         let requests = Arc::new(Requests::new(&context, &queues));
         let delivery = Arc::new(Delivery::new(&context, &table, &rpc));
         let transfers = Arc::new(Transfers::new(&context, &table, &queues));
+        let shaped = ShapedTransfers::new(&context, &table, &queues);
         let atomics = Arc::new(Atomics::new(&context, &table, &rpc));
         let notifications = Arc::new(Notifications::new(&context, &table));
         let rendezvous = Arc::new(Rendezvous::new(&context, &table));
@@ -76,6 +79,7 @@ impl Runtime {
             requests,
             delivery,
             transfers,
+            shaped,
             atomics,
             notifications,
             rendezvous,

@@ -16,6 +16,7 @@ use crate::memory::notifications::{NotificationArray, SummarySeqlock};
 use crate::memory::reduce_op::Combine;
 use crate::memory::shared_segment::{SharedSegment, State};
 use crate::memory::snapshot::{settle, with_snapshot};
+use crate::memory::strided::Row;
 use crate::os::mapped_ranges;
 use crate::os::memory;
 use crate::sync::{epoch, lock};
@@ -88,6 +89,21 @@ impl LocalSegment {
         let backing = inside.unwrap_or(Backing::User(AtomicU32::new(0)));
         let shared = SharedSegment::allocate(&node.pool, notifications, 0)?;
         Ok(Self::new(node, generation, shared, backing, address, size))
+    }
+
+    /// All memory of this process, as the local side of puts and gets. Its offsets are addresses.
+    /// No peer learns of it, and the network has no registration for it.
+    pub fn whole_process(node: &Arc<Node>) -> Result<Self> {
+        // They count down, so that they never meet the generations of the program's segments.
+        static GENERATION: AtomicU64 = AtomicU64::new(u64::MAX);
+        let (shared, backing) =
+            (SharedSegment::allocate(&node.pool, 0, 0)?, Backing::User(AtomicU32::new(0)));
+        let generation = GENERATION.fetch_sub(1, Relaxed);
+        Ok(Self::new(node, generation, shared, backing, std::ptr::null_mut(), u64::MAX))
+    }
+
+    pub fn is_whole_process(&self) -> bool {
+        self.address.is_null()
     }
 
     fn new(
@@ -182,12 +198,17 @@ impl LocalSegment {
         if offset > self.size || length as u64 > self.size - offset {
             return None;
         }
-        let run = || self.is_live().then(|| access(self.address.wrapping_add(offset as usize)));
-        let Backing::User(users) = &self.backing else { return run() };
+        let run = |start| self.is_live().then(|| access(start));
+        let start = self.address.wrapping_add(offset as usize);
+        let Backing::User(users) = &self.backing else { return run(start) };
+        let start = match self.is_whole_process() {
+            true => std::ptr::with_exposed_provenance_mut(offset as usize),
+            false => start,
+        };
         users.fetch_add(1, Relaxed);
         // Pairs with the fence in `withdraw`: that sees the count, or this the deletion.
         fence(SeqCst);
-        let result = run();
+        let result = run(start);
         // Pairs with the Acquire load in `withdraw`.
         users.fetch_sub(1, Release);
         result
@@ -208,6 +229,20 @@ impl LocalSegment {
         // SAFETY: `access` gives the address of that many bytes of live memory.
         let load = |source: *mut u8| unsafe { copy(source, bytes.as_mut_ptr(), length) };
         self.access(offset, length, load).inspect(|()| settle(bytes)).is_some()
+    }
+
+    /// As `store`, into the blocks of a row.
+    pub fn scatter(&self, row: Row, bytes: &[u8]) -> bool {
+        // SAFETY: `access` gives the address of the row's extent in live memory.
+        let scatter = |start| unsafe { row.scatter(bytes, start) };
+        self.access(row.offset, row.extent() as usize, scatter).is_some()
+    }
+
+    /// As `load`, from the blocks of a row.
+    pub fn gather(&self, row: Row, bytes: &mut [u8]) -> bool {
+        // SAFETY: `access` gives the address of the row's extent in live memory.
+        let gather = |start: *mut u8| unsafe { row.gather(start, bytes) };
+        self.access(row.offset, row.extent() as usize, gather).inspect(|()| settle(bytes)).is_some()
     }
 
     pub fn accumulate_locks(&self) -> &AccumulateLocks {

@@ -6,6 +6,7 @@ pub use super::descriptor::{Descriptor, RemoteKey};
 use super::local_segment::LocalSegment;
 pub use super::update::{Accumulation, Update};
 use crate::Rank;
+use crate::memory::strided::Shape;
 
 /// Which way bytes go, seen from the rank that posts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +41,9 @@ pub enum RmaOp<'a> {
     Write(RmaRange<'a>),
     Accumulate(RmaRange<'a>, Accumulation),
     Read(RmaRange<'a>),
+    /// A transfer that the target's software takes out of packets, or puts into them: many small
+    /// blocks, or memory that is not registered. The range's size is the shape's local extent.
+    Packed(Direction, RmaRange<'a>, &'a Shape),
     /// Sets a notification at the target.
     Notify {
         remote: RemoteKey,
@@ -51,6 +55,14 @@ pub enum RmaOp<'a> {
         local: &'a Arc<LocalSegment>,
         id: u32,
     },
+}
+
+impl RmaOp<'_> {
+    /// Whether it brings bytes from the target.
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::Packed(Direction::Read, ..))
+    }
 }
 
 /// Why a request failed.

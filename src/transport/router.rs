@@ -1,5 +1,6 @@
 //! The choice of transport for each peer.
 
+use std::iter;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use super::ofi::{self, Fabric};
 use super::operation::{Action, Operation};
 use super::rank_map::RankMap;
 use super::remote_segment::{RemoteSegment, SegmentLookup};
-use super::request::{AmHandler, Failure, RmaOp, RmaRange, Update};
+use super::request::{AmHandler, Direction, Failure, RmaOp, RmaRange, Update};
 use super::shm::direct::Target;
 use super::shm::message_queue::MessageQueue;
 use super::shm::node::{Node, WaitChannel};
@@ -20,6 +21,7 @@ use super::shm::queued::{NodeRma, Options, QueuedAtomic};
 use super::ticket::Ticket;
 use crate::bootstrap::Session;
 use crate::error::ensure;
+use crate::memory::strided::Shape;
 use crate::peer_state::PeerState;
 use crate::sync::event_count::EventCount;
 use crate::{Rank, Result, settings};
@@ -217,6 +219,69 @@ impl Transport {
         Ticket::Network(self.fabric().post(queue.into(), rank, &list))
     }
 
+    /// As `post`, for one write or read of all the blocks of a shape. `first` describes the first
+    /// block, and has the notification that follows the last.
+    pub fn post_shaped(
+        &self,
+        table: &dyn SegmentLookup,
+        queue: u8,
+        rank: Rank,
+        first: Operation<'_>,
+        shape: &Shape,
+    ) -> Ticket {
+        let Some(local_rank) = self.map.local_rank(rank) else {
+            return self.post_shaped_to_network(queue, rank, first, shape);
+        };
+        let notifying = first.notification.map(|_| Operation { size: 0, ..first });
+        if shape.is_contiguous() {
+            self.post::<1>(table, queue, rank, iter::once(first))
+        } else if self.node_rma.is_idle(queue, local_rank)
+            && self.node_rma.target(local_rank).copy_blocks(&first, shape)
+        {
+            self.post::<1>(table, queue, rank, notifying.into_iter())
+        } else {
+            let blocks = shape.blocks((first.local_offset, first.remote_offset));
+            let blocks = blocks.map(|(local_offset, remote_offset)| Operation {
+                local_offset,
+                remote_offset,
+                notification: None,
+                ..first
+            });
+            self.post::<1>(table, queue, rank, blocks.chain(notifying))
+        }
+    }
+
+    fn post_shaped_to_network(
+        &self,
+        queue: u8,
+        rank: Rank,
+        first: Operation<'_>,
+        shape: &Shape,
+    ) -> Ticket {
+        let (remote, origins) =
+            (first.remote.descriptor.key, (first.local_offset, first.remote_offset));
+        let notify = first.notification.map(|(id, value)| RmaOp::Notify { remote, id, value });
+        let post = |ops: &[RmaOp<'_>]| Ticket::Network(self.fabric().post(queue.into(), rank, ops));
+        let Some(local) = first.local.filter(|_| shape.size() > 0) else {
+            return post(notify.as_slice());
+        };
+        let range = |(local_offset, remote_offset), size| RmaRange {
+            local,
+            local_offset,
+            remote,
+            remote_offset,
+            size,
+        };
+        if shape.block() < SEPARATE_BLOCK_MIN || local.is_whole_process() {
+            let direction = if first.is_read() { Direction::Read } else { Direction::Write };
+            let packed = RmaOp::Packed(direction, range(origins, shape.extents().0), shape);
+            return post(&iter::once(packed).chain(notify).collect::<ArrayVec<_, 2>>());
+        }
+        let plain = if first.is_read() { RmaOp::Read } else { RmaOp::Write };
+        let blocks = shape.blocks(origins).map(|offsets| plain(range(offsets, shape.block())));
+        post(&blocks.chain(notify).collect::<Vec<_>>())
+    }
+
     /// Moves a post on, and gives `None` until it is complete. A failure may be given only once.
     #[inline]
     pub fn take_outcome(&self, ticket: Ticket) -> Option<Result<(), Failure>> {
@@ -312,6 +377,9 @@ impl Transport {
         Ok(())
     }
 }
+
+/// Blocks from this size on cross the network as transfers of their own, which a card can carry out.
+const SEPARATE_BLOCK_MIN: u64 = 4096;
 
 /// What a delete allows for a copy that is running, even if the link timeout has been used up.
 const COPY_TIME: Duration = Duration::from_secs(1);

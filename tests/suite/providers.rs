@@ -14,7 +14,8 @@ fn the_c_suite_passes(site: &Site) {
     let suite = if std::env::var_os("C_TESTS_LONG").is_some() {
         suite
     } else {
-        let chapters = ["transfers", "notifications", "queues", "bound", "lowlevel", "model"];
+        let chapters =
+            ["transfers", "notifications", "queues", "bound", "lowlevel", "model", "shaped"];
         suite.only(chapters).without(OWN_JOB).env("C_TESTS_SCALE", "10")
     };
     let seeds = std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap());

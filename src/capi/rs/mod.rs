@@ -6,3 +6,4 @@ mod collectives;
 mod errors;
 mod more_collectives;
 mod tagged;
+mod transfers;

@@ -10,7 +10,9 @@ pub use lists::list;
 use super::current::CURRENT;
 use super::parts::Runtime;
 use super::rma::operation::{Notification, Transfer};
+use super::rma::shaped::Remote;
 use super::wait::SpinBudget;
+use crate::memory::copy::copy;
 use crate::memory::reduce_op::Combine;
 use crate::sync::epoch::FastGuard;
 use crate::transport::remote_segment::{Bytes, MappedSegment};
@@ -54,6 +56,15 @@ impl<'a> FastPath<'a> {
         let limit = self.runtime.fast_size_max;
         let size = Some(transfer.size).filter(|size| size.wrapping_sub(1) < limit)?;
         Some((own.bytes(transfer.local_offset, size)?, target.bytes(transfer.remote_offset, size)?))
+    }
+
+    /// The remote side of a put or a get that is not empty. No target can help with its copy, so
+    /// it may have any size.
+    #[inline(always)]
+    fn remote_bytes(self, at: Remote, size: u64) -> Option<(&'a MappedSegment<'a>, Bytes<'a>)> {
+        let (target, limit) =
+            (self.target(at.segment, at.rank)?, self.runtime.config().transfer_size_max);
+        Some((target, target.bytes(at.offset, size).filter(|_| size.wrapping_sub(1) < limit)?))
     }
 
     #[inline(always)]
@@ -160,6 +171,52 @@ pub fn read_notify(rank: Rank, transfer: &Transfer, id: u32, queue: u8) -> bool 
             fast.confirm_read(target, queue, 1)?;
             own.notifications.set(id, 1);
             Some(())
+        },
+    )
+    .is_some()
+}
+
+/// # Safety
+/// `source` is null, or has `size` readable bytes.
+#[inline(always)]
+pub unsafe fn put(
+    (source, size): (*const u8, u64),
+    to: Remote,
+    (id, value): (u32, u32),
+    queue: u8,
+) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (target, remote) = fast.remote_bytes(to, size).filter(|_| !source.is_null())?;
+            if value != 0 {
+                accepts(target, id, value)?;
+            }
+            fast.reserve(queue, 1)?;
+            // SAFETY: the caller vouches for the source, and the target's range has been checked.
+            unsafe { copy(source, remote.start(), size as usize) };
+            if value != 0 {
+                target.notifications.set(id, value);
+            }
+            Some(())
+        },
+    )
+    .is_some()
+}
+
+/// # Safety
+/// `destination` is null, or has `size` writable bytes.
+#[inline(always)]
+pub unsafe fn get((destination, size): (*mut u8, u64), from: Remote, queue: u8) -> bool {
+    attempt(
+        #[inline(always)]
+        |fast| {
+            let (target, remote) =
+                fast.remote_bytes(from, size).filter(|_| !destination.is_null())?;
+            fast.reserve(queue, 1)?;
+            // SAFETY: the source's range has been checked, and the caller vouches for the other.
+            unsafe { copy(remote.start(), destination, size as usize) };
+            fast.confirm_read(target, queue, 1)
         },
     )
     .is_some()

@@ -8,3 +8,4 @@ pub mod post;
 pub mod queue;
 mod request_log;
 pub mod requests;
+pub mod shaped;

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::request_log::RequestLog;
 use crate::config::QUEUE_MAX;
@@ -10,9 +11,10 @@ use crate::error::error;
 use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::sync::biased::Biased;
-use crate::sync::epoch::FastGuard;
+use crate::sync::epoch::{FastGuard, Guard, RcuPtr};
 use crate::sync::{BriefLock, Padded, lock};
 use crate::timeout::Deadline;
+use crate::transport::local_segment::LocalSegment;
 use crate::transport::shm::node::WaitChannel;
 use crate::{Result, Timeout};
 
@@ -165,7 +167,12 @@ impl Queue {
 pub struct Queues {
     context: Arc<Context>,
     all: [Padded<Queue>; QUEUE_MAX],
-    /// Held to create or delete one.
+    /// By queue, the local side of its puts and gets. Each queue has its own, so that a purge can
+    /// take the program's memory away from that queue's requests alone.
+    process_memory: [RcuPtr<Arc<LocalSegment>>; QUEUE_MAX],
+    /// Held to change one of those.
+    lending: Mutex<()>,
+    /// Held to create or delete a queue.
     changing: Mutex<()>,
 }
 
@@ -175,7 +182,31 @@ impl Queues {
         let (open, closed) = all.split_at(context.config.queue_num as usize);
         open.iter().for_each(|queue| queue.reset(context.config.queue_size_max));
         closed.iter().for_each(|queue| queue.reset(0));
-        Self { context: Arc::clone(context), all, changing: Mutex::default() }
+        let process_memory = [const { RcuPtr::empty() }; QUEUE_MAX];
+        let (lending, changing) = Default::default();
+        Self { context: Arc::clone(context), all, process_memory, lending, changing }
+    }
+
+    /// The local side of the puts and gets of a queue that exists. It is made on first use.
+    pub fn process_memory<'a>(&'a self, guard: &'a Guard, id: u8) -> Result<&'a Arc<LocalSegment>> {
+        let slot = &self.process_memory[usize::from(id)];
+        if let Some(memory) = slot.get(guard) {
+            return Ok(memory);
+        }
+        let _turn = lock(&self.lending);
+        if slot.get(guard).is_none() {
+            let memory = LocalSegment::whole_process(&self.context.transport.node)?;
+            slot.set(Some(Arc::new(Arc::new(memory))));
+        }
+        Ok(slot.get(guard).expect("set under the lock"))
+    }
+
+    /// Later puts and gets of the queue get a new one.
+    fn take_process_memory(&self, id: u8) -> Option<Arc<LocalSegment>> {
+        let (slot, _turn) = (self.process_memory.get(usize::from(id))?, lock(&self.lending));
+        let memory = slot.get(&Guard::new()).cloned()?;
+        slot.set(None);
+        Some(memory)
     }
 
     /// A queue that may not exist; then it has no slots and `try_wait_fast` gives false.
@@ -220,8 +251,10 @@ impl Queues {
     }
 
     /// Empties a queue, and forgets its failed requests. Those that have not started may be dropped.
+    /// Puts and gets are cut off, since no wait will tell the program that their memory is free.
     pub fn purge(&self, id: u8) -> Result<()> {
-        self.empty(id, true)
+        self.empty(id, true)?;
+        self.take_process_memory(id).map_or(Ok(()), |memory| memory.withdraw(Instant::now()))
     }
 
     fn empty(&self, id: u8, discard: bool) -> Result<()> {
@@ -248,8 +281,11 @@ impl Queues {
     /// Frees a queue's id. Its requests still arrive.
     pub fn delete(&self, id: u8) -> Result<()> {
         let _turn = lock(&self.changing);
+        // No wait will tell the program when the memory of its puts and gets is free.
+        let memory = self.take_process_memory(id);
+        let released = memory.map_or(Ok(()), |memory| self.context.transport.withdraw(&memory));
         self.empty(id, false)?;
-        self.existing(id).map(|queue| queue.reset(0))
+        self.existing(id).map(|queue| queue.reset(0)).and(released)
     }
 
     /// The slots taken since the last wait.

@@ -16,6 +16,7 @@ use crate::runtime::wait;
 use crate::sync::epoch::{self, Guard};
 use crate::sync::lock;
 use crate::timeout::Deadline;
+use crate::transport::descriptor::DataLocation;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::remote_segment::RemoteSegment;
 use crate::transport::request::{Descriptor, Failure, RemoteKey};
@@ -26,6 +27,9 @@ struct State {
     last_generation: u64,
     /// The segments whose collective creation has timed out.
     unfinished: Vec<Creation>,
+    /// Peers' segments whose address the program has, each with its owner. These mappings are apart
+    /// from the table's, which go when the owner registers a newer segment.
+    lent: Vec<(Rank, RemoteSegment)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -241,6 +245,7 @@ impl Segments {
         let segment = Arc::clone(self.table.local(&Guard::new(), id)?);
         state.unfinished.retain(|creation| creation.id != id);
         self.exchange.forget(segment.generation());
+        state.lent.retain(|(_, lent)| lent.descriptor.id != id);
         self.table.set_own(id, None);
         Ok(segment)
     }
@@ -258,6 +263,35 @@ impl Segments {
     /// The address of a segment's first byte.
     pub fn pointer(&self, id: u8) -> Result<*mut u8> {
         Ok(self.table.local(&Guard::new(), id)?.address())
+    }
+
+    /// The address and size of a segment that the library has allocated for a rank of this node.
+    /// It stays mapped until this rank deletes its own segment `id`, or leaves.
+    pub fn peer_memory(&self, id: u8, rank: Rank) -> Result<Option<(*mut u8, u64)>> {
+        let (guard, transport) = (Guard::new(), &self.context.transport);
+        let found = self.table.remote(&guard, id, rank)?.filter(|segment| {
+            segment.descriptor.location == DataLocation::Shared
+                && segment.mapped_or_empty().state.is_live()
+        });
+        let (Some(found), Some(local_rank)) = (found, transport.map.local_rank(rank)) else {
+            return Ok(None);
+        };
+        let memory = |segment: &RemoteSegment| {
+            let size = segment.descriptor.size;
+            segment.mapped_or_empty().bytes(0, size).map(|bytes| (bytes.start(), size))
+        };
+        if found.local().is_some() {
+            return Ok(memory(found));
+        }
+        let lent = &mut lock(&self.state).lent;
+        let known = lent.iter().position(|(owner, it)| *owner == rank && it.name() == found.name());
+        if known.is_none() {
+            lent.push((
+                rank,
+                RemoteSegment::attach(&transport.node, local_rank, found.descriptor)?,
+            ));
+        }
+        Ok(memory(&lent[known.unwrap_or(lent.len() - 1)].1))
     }
 
     /// A segment's memory. If the library allocated it, it stays mapped while this is kept.

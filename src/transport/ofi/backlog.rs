@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::memory::strided::Shape;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::request::{Accumulation, RemoteKey, RmaOp, RmaRange};
+use crate::transport::request::{Accumulation, Direction, RemoteKey, RmaOp, RmaRange};
 use crate::{Rank, log};
 
 /// The most operations of one queue to one peer that a purge leaves waiting: two full queues of
@@ -37,6 +38,7 @@ pub enum OwnedOp {
     Write(OwnedRange),
     Accumulate(OwnedRange, Accumulation),
     Read(OwnedRange),
+    Packed(Direction, OwnedRange, Box<Shape>),
     Notify { remote: RemoteKey, id: u32, value: u32 },
     NotifyLocal { local: Arc<LocalSegment>, id: u32 },
 }
@@ -47,6 +49,9 @@ impl OwnedOp {
             RmaOp::Write(ref range) => Self::Write(OwnedRange::new(range)),
             RmaOp::Accumulate(ref range, how) => Self::Accumulate(OwnedRange::new(range), how),
             RmaOp::Read(ref range) => Self::Read(OwnedRange::new(range)),
+            RmaOp::Packed(direction, ref range, shape) => {
+                Self::Packed(direction, OwnedRange::new(range), Box::new(shape.clone()))
+            }
             RmaOp::Notify { remote, id, value } => Self::Notify { remote, id, value },
             RmaOp::NotifyLocal { local, id } => Self::NotifyLocal { local: local.clone(), id },
         }
@@ -57,6 +62,9 @@ impl OwnedOp {
             Self::Write(ref range) => RmaOp::Write(range.borrow()),
             Self::Accumulate(ref range, how) => RmaOp::Accumulate(range.borrow(), how),
             Self::Read(ref range) => RmaOp::Read(range.borrow()),
+            Self::Packed(direction, ref range, ref shape) => {
+                RmaOp::Packed(direction, range.borrow(), shape)
+            }
             Self::Notify { remote, id, value } => RmaOp::Notify { remote, id, value },
             Self::NotifyLocal { ref local, id } => RmaOp::NotifyLocal { local, id },
         }
@@ -65,12 +73,13 @@ impl OwnedOp {
     /// Whether it touches the data of this rank's segment `generation`.
     pub fn uses(&self, generation: u64) -> bool {
         matches!(self, Self::Write(range) | Self::Accumulate(range, _) | Self::Read(range)
+            | Self::Packed(_, range, _)
             if range.local.generation() == generation)
     }
 
     /// Whether it is a read, or reports on one.
     pub fn is_read(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::NotifyLocal { .. })
+        self.borrow().is_read() || matches!(self, Self::NotifyLocal { .. })
     }
 }
 

@@ -37,7 +37,7 @@ pub fn post_to_absent(rank: Rank, ops: &[RmaOp<'_>], gone: PeerState) -> Result<
         return Err(Failure::Dead(rank));
     }
     ops.iter().try_for_each(|op| match op {
-        RmaOp::Read(_) => Err(Failure::Unserved(rank)),
+        _ if op.is_read() => Err(Failure::Unserved(rank)),
         RmaOp::NotifyLocal { local, id } => {
             local.notify(*id, 1);
             Ok(())

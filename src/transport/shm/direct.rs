@@ -8,6 +8,7 @@ use super::cma::{Cma, Copied, Piece};
 use super::node::Node;
 use crate::Rank;
 use crate::memory::copy::copy;
+use crate::memory::strided::Shape;
 use crate::transport::operation::{Action, Operation};
 use crate::transport::remote_segment::RemoteSegment;
 use crate::transport::request::{Direction, Failure, Update};
@@ -80,6 +81,32 @@ impl Target {
             _ => {}
         }
         Ok(true)
+    }
+
+    /// Copies all blocks of a shape, of which `first` describes the first. False unless both sides
+    /// are mapped here and stay served: the caller then goes block by block, which tells why.
+    pub fn copy_blocks(&self, first: &Operation<'_>, shape: &Shape) -> bool {
+        let (mapped, extents) = (first.remote.mapped_or_empty(), shape.extents());
+        let copy_rows = |local: *mut u8, remote: *mut u8| {
+            for (here, there) in shape.rows((0, 0)) {
+                let local = (local.wrapping_add(here.offset as usize), here.stride);
+                let remote = (remote.wrapping_add(there.offset as usize), there.stride);
+                let (from, to) = if first.is_read() { (remote, local) } else { (local, remote) };
+                // SAFETY: every row lies within the extents, which were checked against both mappings.
+                unsafe { here.copy((from.0, from.1), to) };
+            }
+        };
+        let with_remote = |local| match first.remote.local() {
+            Some(own) => {
+                own.access(first.remote_offset, extents.1 as usize, |it| copy_rows(local, it))
+            }
+            None => {
+                mapped.bytes(first.remote_offset, extents.1).map(|it| copy_rows(local, it.start()))
+            }
+        };
+        mapped.is_served()
+            && first.with_local(extents.0, with_remote).flatten().is_some()
+            && (!first.is_read() || mapped.outlived_read())
     }
 
     /// Copies or accumulates between any memory of this process and one of the target's segments.

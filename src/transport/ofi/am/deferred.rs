@@ -45,6 +45,7 @@ pub fn run(
 ) -> Result<(), usize> {
     match record {
         Record::Write { offset, .. } => _ = segment.store(offset, payload),
+        Record::WriteRow { .. } => _ = record.row().map(|row| segment.scatter(row, payload)),
         Record::Notify { id, value } => _ = segment.notify(id, value),
         Record::Accumulate { offset, operation, datatype, scale, .. } => {
             let how = Accumulation { operation, datatype, scale };

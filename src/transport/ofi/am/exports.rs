@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::Rank;
 use crate::memory::copy::copy;
+use crate::memory::strided::Row;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::ofi::segments::{ByGeneration, RegisteredSegment, SegmentList};
 
@@ -50,14 +51,24 @@ impl Exports {
             })
     }
 
+    /// As `load`, from the blocks of a row.
+    pub fn gather(&self, segment: &LocalSegment, row: Row, bytes: &mut [u8]) -> bool {
+        segment.gather(row, bytes)
+            || self.in_deleted(segment, row.offset, row.extent() as usize).is_some_and(|start| {
+                // SAFETY: `in_deleted` gives the row's extent, which requests may still use.
+                unsafe { row.gather(start, bytes) };
+                true
+            })
+    }
+
     /// Copies into the local side of a request.
     #[inline(always)]
-    pub fn store(&self, segment: &LocalSegment, offset: u64, bytes: &[u8]) {
-        if !segment.store(offset, bytes)
-            && let Some(target) = self.in_deleted(segment, offset, bytes.len())
+    pub fn scatter(&self, segment: &LocalSegment, row: Row, bytes: &[u8]) {
+        if !segment.scatter(row, bytes)
+            && let Some(start) = self.in_deleted(segment, row.offset, row.extent() as usize)
         {
-            // SAFETY: as in `load`.
-            unsafe { copy(bytes.as_ptr(), target, bytes.len()) };
+            // SAFETY: as in `gather`.
+            unsafe { row.scatter(bytes, start) };
         }
     }
 

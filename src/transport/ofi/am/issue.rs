@@ -13,10 +13,11 @@ use super::item::{ALL_QUEUES, Cursor, DELETIONS, Item};
 use super::packet::{Record, WINDOW};
 use super::subscription::Subscription;
 use super::tx_queue::{TxQueue, Work};
+use crate::memory::strided::{Row, Shape};
 use crate::transport::ofi::completion::QueueStatus;
 use crate::transport::ofi::libfabric::{RemoteBytes, WriteMode};
 use crate::transport::ofi::segments::{KeyFormat, NO_KEY};
-use crate::transport::request::{Accumulation, RmaOp, RmaRange};
+use crate::transport::request::{Accumulation, Direction, RmaOp, RmaRange};
 
 /// RMA operations under way to one peer.
 const CHUNKS_IN_FLIGHT_MAX: u32 = 16;
@@ -97,8 +98,16 @@ impl Issuer<'_> {
             Item::Op(RmaOp::Write(range)) if is_packed(range) => self.pack(range, None, cursor),
             Item::Op(RmaOp::Write(range)) => self.write_by_rma(range, cursor),
             Item::Op(RmaOp::Accumulate(range, how)) => self.pack(range, Some(how), cursor),
-            Item::Op(RmaOp::Read(range)) if is_packed(range) => self.read_packed(range, cursor),
+            Item::Op(RmaOp::Read(range)) if is_packed(range) => {
+                self.read_packed(range, &Shape::contiguous(range.size), cursor)
+            }
             Item::Op(RmaOp::Read(range)) => self.read_by_rma(range, cursor),
+            Item::Op(RmaOp::Packed(Direction::Write, range, shape)) => {
+                self.pack_row(range, shape, cursor)
+            }
+            Item::Op(RmaOp::Packed(Direction::Read, range, shape)) => {
+                self.read_packed(range, shape, cursor)
+            }
             Item::Op(&RmaOp::Notify { remote, id, value }) => {
                 self.notify(remote.generation, id, value)
             }
@@ -148,6 +157,38 @@ impl Issuer<'_> {
         Some(cursor.bytes == range.size)
     }
 
+    fn pack_row(
+        &mut self,
+        range: &RmaRange<'_>,
+        shape: &Shape,
+        cursor: &mut Cursor,
+    ) -> Option<bool> {
+        if self.tx.reads().by_rma > 0 || self.tx.reads().touch(range) {
+            return None;
+        }
+        let (local, remote) = self.rows(range, shape, cursor);
+        let (target, record) = (
+            self.target(range.remote.generation, false)?,
+            Record::on_row(Direction::Write, remote),
+        );
+        let place = self.connection.append_on(&mut self.resources.endpoint, target, record)?;
+        if !self.resources.exports.gather(range.local, local, place) {
+            self.connection.retract(record);
+            return Some(true);
+        }
+        self.traffic.packed_writes_end = self.connection.next() + 1;
+        self.note_write();
+        cursor.bytes += local.size();
+        Some(cursor.bytes == shape.size())
+    }
+
+    /// The next local and remote blocks that fit one record.
+    #[inline(always)]
+    fn rows(&self, range: &RmaRange<'_>, shape: &Shape, cursor: &Cursor) -> (Row, Row) {
+        let most = Connection::payload_max(&self.resources.endpoint) as u64;
+        shape.rows_after((range.local_offset, range.remote_offset), cursor.bytes, most)
+    }
+
     /// How much of the rest fits one record.
     #[inline(always)]
     fn piece(&self, range: &RmaRange<'_>, cursor: &Cursor) -> u16 {
@@ -188,23 +229,28 @@ impl Issuer<'_> {
         Some(true)
     }
 
-    fn read_packed(&mut self, range: &RmaRange<'_>, cursor: &mut Cursor) -> Option<bool> {
+    fn read_packed(
+        &mut self,
+        range: &RmaRange<'_>,
+        shape: &Shape,
+        cursor: &mut Cursor,
+    ) -> Option<bool> {
         // A read cannot be deferred along with the accumulates before it.
         self.tx.await_accumulates(self.connection).then_some(())?;
-        let (length, reads) = (self.piece(range, cursor), self.tx.reads());
+        let ((local, remote), reads) = (self.rows(range, shape, cursor), self.tx.reads());
+        let length = local.size() as u16;
         let bytes = self.traffic.read_bytes + READ_OVERHEAD + usize::from(length);
         if bytes > READ_BYTES_MAX || (reads.by_rma > 0 && reads.touch(range)) {
             return None;
         }
-        let record = Record::Read { offset: range.remote_offset + cursor.bytes, length };
+        let record = Record::on_row(Direction::Read, remote);
         let target = self.target(range.remote.generation, false)?;
         self.connection.append_on(&mut self.resources.endpoint, target, record)?;
-        let work = Work::PackedRead { offset: range.local_offset + cursor.bytes, length };
-        let transfer = self.tx.begin_read(self.number, work, range);
+        let transfer = self.tx.begin_read(self.number, Work::PackedRead(local), range);
         self.traffic.reads.push_back((self.tx.queue, transfer, length));
         self.traffic.read_bytes = bytes;
         cursor.bytes += u64::from(length);
-        Some(cursor.bytes == range.size)
+        Some(cursor.bytes == shape.size())
     }
 
     fn message(&mut self, parts: &[&[u8]], confirmed: bool, cursor: &mut Cursor) -> Option<bool> {

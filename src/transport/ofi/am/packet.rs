@@ -3,7 +3,8 @@
 //! A packet is at most [`PACKET_MAX`] bytes. Parsing allocates nothing and trusts nothing.
 
 use crate::Rank;
-use crate::transport::request::Accumulation;
+use crate::memory::strided::Row;
+use crate::transport::request::{Accumulation, Direction};
 use crate::wire::Wire;
 
 /// No packet is larger, so lengths within one take 16 bits.
@@ -127,7 +128,7 @@ macro_rules! records {
 }
 
 records! {
-    /// Names the segment and the sender's queue of the next four kinds, until the end of the packet.
+    /// Names the segment and the sender's queue of the records on segments, until the end of the packet.
     1 => Select { generation: u64, queue: u8 }
     2 => Write { offset: u64, length: u16 }
     3 => Accumulate { offset: u64, length: u16, operation: u8, datatype: u8, scale: u64 }
@@ -150,6 +151,9 @@ records! {
     13 => Flushed { queue: u8, number: u64 }
     /// The sender leaves in good order, and this is the last that it sends.
     14 => Fin {}
+    /// As `Write` and `Read`, on blocks of `block` bytes that lie `stride` apart.
+    15 => WriteRow { offset: u64, length: u16, block: u16, stride: u64 }
+    16 => ReadRow { offset: u64, length: u16, block: u16, stride: u64 }
 }
 
 impl Record {
@@ -161,10 +165,34 @@ impl Record {
         Self::Accumulate { offset, length, operation, datatype, scale }
     }
 
+    /// The record that writes or reads a row that fits a packet.
+    pub fn on_row(direction: Direction, row: Row) -> Self {
+        let (Row { offset, stride, .. }, length, block) =
+            (row, row.size() as u16, row.block as u16);
+        match direction {
+            Direction::Write => Self::WriteRow { offset, length, block, stride },
+            Direction::Read if row.count == 1 => Self::Read { offset, length },
+            Direction::Read => Self::ReadRow { offset, length, block, stride },
+        }
+    }
+
+    /// The bytes that a read or a `WriteRow` names. `None` unless they make whole blocks.
+    pub fn row(&self) -> Option<Row> {
+        match *self {
+            Self::Read { offset, length } => Row::holding(length.into(), offset, 0, length.into()),
+            Self::WriteRow { offset, length, block, stride }
+            | Self::ReadRow { offset, length, block, stride } => {
+                Row::holding(length.into(), offset, stride, block.into())
+            }
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub fn payload_size(&self) -> usize {
         match *self {
             Self::Write { length, .. }
+            | Self::WriteRow { length, .. }
             | Self::Accumulate { length, .. }
             | Self::SegmentList { length, .. }
             | Self::Data { length }
@@ -190,7 +218,7 @@ mod tests {
     use super::*;
 
     fn record() -> impl Strategy<Value = Record> {
-        (any::<(u64, u64, u32, u32, u8, u8)>(), 0..300_u16, 0..14_usize).prop_map(
+        (any::<(u64, u64, u32, u32, u8, u8)>(), 0..300_u16, 0..16_usize).prop_map(
             |((generation, offset, id, value, operation, datatype), length, which)| {
                 [
                     Record::Select { generation, queue: operation },
@@ -207,6 +235,8 @@ mod tests {
                     Record::SegmentListAck { version: id },
                     Record::Flushed { queue: operation, number: offset },
                     Record::Fin {},
+                    Record::WriteRow { offset, length, block: id as u16, stride: generation },
+                    Record::ReadRow { offset, length, block: id as u16, stride: generation },
                 ][which]
             },
         )
@@ -246,7 +276,7 @@ mod tests {
         // Small bytes make valid tags and short lengths likely.
         #[test]
         fn whatever_parses_encodes_to_the_same_bytes(
-            bytes in vec(prop_oneof![6 => Just(0), 3 => 0..17_u8, 1 => any::<u8>()], 0..200),
+            bytes in vec(prop_oneof![6 => Just(0), 3 => 0..19_u8, 1 => any::<u8>()], 0..200),
         ) {
             if let Some((header, body)) = Header::parse(&bytes) {
                 let mut again = [0; Header::SIZE];

@@ -64,7 +64,10 @@ impl Receiver {
                     reader.selected = (generation, queue);
                     segment = resources.exports.served(generation);
                 }
-                Record::Write { .. } | Record::Accumulate { .. } | Record::Notify { .. } => {
+                Record::Write { .. }
+                | Record::WriteRow { .. }
+                | Record::Accumulate { .. }
+                | Record::Notify { .. } => {
                     let outcome = match segment {
                         None => Ok(()),
                         Some(_) if self.deferred.blocks(reader.selected.1) => Err(0),
@@ -105,8 +108,10 @@ impl Receiver {
         let (rank, payload_max) =
             (sender.connection.ends.rank, Connection::payload_max(&resources.endpoint));
         match record {
-            Record::Read { offset, length } if usize::from(length) <= payload_max => {
-                sender.answer_read(resources, (generation, offset), length);
+            Record::Read { length, .. } | Record::ReadRow { length, .. }
+                if usize::from(length) <= payload_max =>
+            {
+                sender.answer_read(resources, generation, record.row().ok_or(Violation)?);
             }
             Record::Data { .. } => sender.take_answer(resources, Some(payload))?,
             Record::NoData {} => sender.take_answer(resources, None)?,

@@ -10,6 +10,7 @@ use super::item::{ALL_QUEUES, CONTROL, Cursor, DELETIONS, Item, MESSAGES, Waitin
 use super::packet::{Header, Record, Violation};
 use super::subscription::Subscription;
 use super::tx_queue::{TxQueue, Work};
+use crate::memory::strided::Row;
 use crate::peer_state::PeerState;
 use crate::transport::ofi::segments::{KeyFormat, SegmentList};
 
@@ -110,16 +111,12 @@ impl Sender {
     }
 
     /// Answers a read with what `load` copies, now, since a later record may change the bytes.
-    pub fn answer_read(
-        &mut self,
-        resources: &mut Resources,
-        (generation, offset): (u64, u64),
-        length: u16,
-    ) {
+    pub fn answer_read(&mut self, resources: &mut Resources, generation: u64, row: Row) {
+        let length = row.size() as u16;
         let record = Record::Data { length };
         let Resources { exports, endpoint, .. } = resources;
         let load =
-            |place: &mut [u8]| exports.served(generation).is_some_and(|it| it.load(offset, place));
+            |place: &mut [u8]| exports.served(generation).is_some_and(|it| it.gather(row, place));
         if self.tx(CONTROL).backlog.is_empty()
             && let Some(place) = self.connection.append(endpoint, record)
         {
@@ -145,10 +142,10 @@ impl Sender {
         let (queue, id) = self.traffic.take_read().ok_or(Violation)?;
         let (rank, tx) = (self.connection.ends.rank, self.tx(queue));
         let transfer = tx.transfer(id);
-        let Work::PackedRead { offset, length } = transfer.work else { unreachable!() };
+        let Work::PackedRead(row) = transfer.work else { unreachable!() };
         if let Some(data) = data {
-            (data.len() == usize::from(length)).then_some(()).ok_or(Violation)?;
-            resources.exports.store(&transfer.local, offset, data);
+            (data.len() as u64 == row.size()).then_some(()).ok_or(Violation)?;
+            resources.exports.scatter(&transfer.local, row, data);
         }
         tx.finish(id, data.is_some(), rank, &mut resources.status[queue]);
         Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::connection::Connection;
 use super::item::Waiting;
 use crate::Rank;
+use crate::memory::strided::Row;
 use crate::peer_state::PeerState;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::ofi::backlog::OwnedOp;
@@ -17,10 +18,17 @@ use crate::transport::request::{Failure, RmaRange};
 /// `target` is the generation of the peer's segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    RmaWrite { target: u64 },
-    RmaRead { target: u64 },
-    PackedRead { offset: u64, length: u16 },
-    NotifyLocal { id: u32 },
+    RmaWrite {
+        target: u64,
+    },
+    RmaRead {
+        target: u64,
+    },
+    /// Where its bytes go.
+    PackedRead(Row),
+    NotifyLocal {
+        id: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +187,7 @@ impl TxQueue {
         self.reads.destinations =
             if self.reads.any() { new.start.min(old.start)..new.end.max(old.end) } else { new };
         self.reads.by_rma += u32::from(matches!(work, Work::RmaRead { .. }));
-        self.reads.packed += u32::from(matches!(work, Work::PackedRead { .. }));
+        self.reads.packed += u32::from(matches!(work, Work::PackedRead(_)));
         self.begin(number, work, range.local)
     }
 
@@ -199,7 +207,7 @@ impl TxQueue {
         if transfer.state == State::UnderWay {
             transfer.state = if served { State::Done } else { State::Unserved };
             self.reads.by_rma -= u32::from(matches!(transfer.work, Work::RmaRead { .. }));
-            self.reads.packed -= u32::from(matches!(transfer.work, Work::PackedRead { .. }));
+            self.reads.packed -= u32::from(matches!(transfer.work, Work::PackedRead(_)));
         }
         while self.transfers.front().is_some_and(|front| front.state != State::UnderWay) {
             let Transfer { number, state, work, local } = self.transfers.pop_front().expect("seen");

@@ -23,7 +23,7 @@ use crate::transport::ofi::descriptors::Sockets;
 use crate::transport::ofi::directory::Directory;
 use crate::transport::ofi::libfabric::Endpoint;
 use crate::transport::ofi::segments::{RegisteredSegment, SegmentList};
-use crate::transport::request::{Failure, RmaOp};
+use crate::transport::request::{Direction, Failure, RmaOp};
 
 /// The longest that a packed notification, read or message waits for more to share its packet, if
 /// the caller makes no further call. Plain writes, which nobody can be waiting for, wait for the
@@ -125,8 +125,14 @@ impl Worker {
         match self.directory.state(rank) {
             PeerState::Present => {
                 let is_urgent = matches!(ops.last(), Some(RmaOp::Notify { .. }));
-                let is_awaited =
-                    !matches!(ops.last(), Some(RmaOp::Write(_) | RmaOp::Accumulate(..)));
+                let is_awaited = !matches!(
+                    ops.last(),
+                    Some(
+                        RmaOp::Write(_)
+                            | RmaOp::Accumulate(..)
+                            | RmaOp::Packed(Direction::Write, ..)
+                    )
+                );
                 self.submit(queue, rank, ops.iter().map(Item::Op), (is_urgent, is_awaited))
             }
             gone => self.post_to_absent(queue, rank, ops, gone),

@@ -43,9 +43,9 @@ impl Guarantees {
         use Effect::*;
         match (earlier, later) {
             (Local, _) | (_, Local) => true,
-            // The stream of packets keeps accumulates in order, but only among themselves.
-            (Accumulate, Accumulate) => true,
-            (Accumulate, _) | (_, Accumulate) => false,
+            // The stream of packets keeps its operations in order, but only among themselves.
+            (Packets, Packets) => true,
+            (Packets, _) | (_, Packets) => false,
             (Write(write), Message) => write.route == 0 && self.message_after_write,
             // The notification may tell the peer that it can overwrite what was read.
             (Read(_), Message) => false,
@@ -105,7 +105,8 @@ pub enum Effect {
     Write(Access),
     Read(Access),
     Message,
-    Accumulate,
+    /// An accumulate or a packed transfer.
+    Packets,
     /// It only takes its turn among the completions.
     Local,
 }

@@ -31,8 +31,11 @@ const NO_POST: u64 = 0;
 enum Pending {
     /// The provider's completion. A transfer keeps its segment registered until then.
     Card(Slot, Option<Arc<QueueSegment>>),
-    /// The target's software, for an accumulate.
-    Software(Ticket),
+    /// The target's software, for an accumulate or a packed transfer.
+    Software {
+        ticket: Ticket,
+        is_read: bool,
+    },
     NotifyLocal(Arc<LocalSegment>, u32),
     /// Nothing: it is a read of a deleted segment.
     Unserved,
@@ -122,7 +125,7 @@ impl TxQueue {
         let state = context.directory.state(self.rank);
         self.retire(context, resources);
         if state != PeerState::Present {
-            return self.abandon(resources, state);
+            return self.abandon(context, resources, state);
         }
         if !self.backlog.is_empty() {
             self.start_backlog(context, resources);
@@ -168,11 +171,12 @@ impl TxQueue {
                 let request = Request::Notify { generation: remote.generation, id, value };
                 self.send(context, resources, number, request)
             }
-            RmaOp::Accumulate(..) => {
-                self.admit(context, resources, &Effect::Accumulate)?;
+            RmaOp::Accumulate(..) | RmaOp::Packed(..) => {
+                self.admit(context, resources, &Effect::Packets)?;
                 let mut worker = context.messenger.lock().ok_or(Blocked::Waiting)?;
                 let ticket = worker.post(resources.queue, self.rank, std::slice::from_ref(op));
-                self.push(context, number, Effect::Accumulate, Pending::Software(ticket));
+                let pending = Pending::Software { ticket, is_read: op.is_read() };
+                self.push(context, number, Effect::Packets, pending);
                 Ok(())
             }
             RmaOp::NotifyLocal { local, id } => {
@@ -322,7 +326,13 @@ impl TxQueue {
                     Some(Err(code)) => return self.fail(context, resources, code),
                     outcome => outcome.is_some(),
                 },
-                Pending::Software(ticket) => context.messenger.outcome(*ticket) == Some(Ok(())),
+                Pending::Software { ticket, .. } => match context.messenger.outcome(*ticket) {
+                    Some(Err(Failure::Unserved(_))) => {
+                        self.failed.note_unserved(front.number, self.rank, &mut resources.status);
+                        true
+                    }
+                    outcome => outcome == Some(Ok(())),
+                },
                 Pending::NotifyLocal(..) | Pending::Unserved => true,
             };
             if !is_complete {
@@ -347,7 +357,7 @@ impl TxQueue {
             Pending::NotifyLocal(local, id) if !self.failed.is_latest_unserved(number) => {
                 local.notify(id, 1);
             }
-            Pending::NotifyLocal(..) | Pending::Software(_) => {}
+            Pending::NotifyLocal(..) | Pending::Software { .. } => {}
         }
     }
 
@@ -378,7 +388,7 @@ impl TxQueue {
 
     /// Completes everything, because the peer has gone. Only reads fail if it left in good order.
     #[cold]
-    fn abandon(&mut self, resources: &mut Resources, state: PeerState) -> bool {
+    fn abandon(&mut self, context: &Context, resources: &mut Resources, state: PeerState) -> bool {
         let (first, rank) = (self.first_incomplete(), self.rank);
         let has_left = state == PeerState::Left;
         if !has_left && first != u64::MAX {
@@ -394,6 +404,11 @@ impl TxQueue {
                         self.finish(resources, number, Pending::Unserved);
                     }
                     resources.free_when_complete(slot, segment);
+                }
+                Pending::Software { ticket, is_read: true }
+                    if has_left && context.messenger.outcome(ticket) != Some(Ok(())) =>
+                {
+                    self.finish(resources, number, Pending::Unserved);
                 }
                 other if has_left => self.finish(resources, number, other),
                 _ => {}

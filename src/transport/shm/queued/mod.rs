@@ -134,6 +134,13 @@ impl NodeRma {
         self.opened.iter().filter_map(|index| self.channels[*index].get().map(Box::as_ref))
     }
 
+    /// Whether a copy would overtake none of the queue's posts to that rank.
+    #[inline]
+    pub fn is_idle(&self, queue: u8, local_rank: usize) -> bool {
+        let channel = &self.channels[usize::from(queue) * self.targets.len() + local_rank];
+        channel.get().is_none_or(|channel| channel.is_idle())
+    }
+
     /// Starts the operations of one post, and never waits for another rank. `None` if it is complete.
     #[inline]
     pub fn post<'a>(
@@ -147,7 +154,7 @@ impl NodeRma {
         if target.is_dead() {
             return Err(Failure::Dead(target.rank));
         }
-        let is_idle = self.channels[index].get().is_none_or(|channel| channel.is_idle());
+        let is_idle = self.is_idle(queue, local_rank);
         while let Some(mut operation) = operations.next() {
             let is_direct = is_idle
                 && (operation.size == 0 || target.is_mapped(operation.remote))

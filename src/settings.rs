@@ -97,7 +97,10 @@ settings! {
     /// The UDP port on which gaspi_printf looks for a gaspi_logger on each host.
     LOGGER_PORT: NonZeroU16 = "17825";
 
-    /// Turns the statistics counters on and prints a summary at the end.
+    /// Looks for mistakes that give no error code, such as a source that changes before its wait. It
+    /// makes calls much slower.
+    CHECK: bool = "0";
+    /// Turns the statistics counters on and prints the job's profile at the end.
     STATS: bool = "0";
     /// A folder that gets a timeline for Perfetto.
     TRACE: Option<PathBuf> = "";

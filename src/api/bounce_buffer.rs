@@ -12,6 +12,7 @@ use super::owned_segment::{OwnedSegment, SEGMENT_IDS};
 use super::time_left::time_left;
 use crate::memory::reduce_op::Combine;
 use crate::memory::snapshot::settle;
+use crate::observe::check::notifications::unwatched;
 use crate::runtime::{self, Direction, Notification, Runtime, Transfer};
 use crate::sync::lock;
 use crate::timeout::Deadline;
@@ -125,7 +126,7 @@ impl BounceBuffer {
         let notification = Notification { segment: window, id, value: 1 };
         runtime::with(|runtime| {
             loop {
-                match runtime.transfers.notify(rank, notification, self.signals) {
+                match unwatched(|| runtime.transfers.notify(rank, notification, self.signals)) {
                     // A purge frees the slots without waiting, and the notifications still arrive.
                     Err(error) if error.kind() == ErrorKind::QueueFull => {
                         runtime.queues.purge(self.signals)?;

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::number::{Number, Operation};
+use super::observed::observed;
 use super::state::JobState;
 use super::time_left::time_left;
 use crate::error::{ensure, error};
 use crate::memory::reduce_op::Combine;
+use crate::observe::{Event, Kind, function};
 use crate::runtime::{self};
 use crate::timeout::Deadline;
 use crate::{Rank, Result, Timeout};
@@ -53,7 +55,11 @@ impl<'job> Group<'job> {
     #[inline]
     pub fn barrier(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.collectives.barrier(self.id, timeout))
+        observed(
+            function!("Group::barrier"),
+            |_| Event::new(Kind::Barrier).detail("group", self.id),
+            |runtime| runtime.collectives.barrier(self.id, timeout),
+        )
     }
 
     /// Waits on every [`Queue`](super::Queue) of this rank, then is a barrier. Afterwards all that
@@ -61,10 +67,14 @@ impl<'job> Group<'job> {
     pub fn fence(&self, timeout: impl Into<Timeout>) -> Result<()> {
         let deadline = Deadline::new(timeout.into());
         // The runtime's fence would also wait on the windows' queue, and consume its failures.
-        runtime::with(|runtime| {
-            self.job.queues.wait_for_all(runtime, &deadline)?;
-            runtime.collectives.barrier(self.id, time_left(&deadline))
-        })
+        observed(
+            function!("Group::fence"),
+            |_| Event::collective(self.id, 0),
+            |runtime| {
+                self.job.queues.wait_for_all(runtime, &deadline)?;
+                runtime.collectives.barrier(self.id, time_left(&deadline))
+            },
+        )
     }
 
     /// Copies the `values` of the rank `root` into those of the other members.
@@ -77,9 +87,11 @@ impl<'job> Group<'job> {
         let (start, size) = (values.as_mut_ptr().cast(), size_of_val(values) as u64);
         let timeout = timeout.into();
         // SAFETY: the slice is borrowed for the call, and any bytes are valid in it.
-        runtime::with(|runtime| unsafe {
-            runtime.collectives.broadcast(start, size, root, self.id, timeout)
-        })
+        observed(
+            function!("Group::broadcast"),
+            |_| Event::collective(self.id, size),
+            |runtime| unsafe { runtime.collectives.broadcast(start, size, root, self.id, timeout) },
+        )
     }
 
     /// Fills `all` with the `own` of each member, one after the other.
@@ -98,9 +110,13 @@ impl<'job> Group<'job> {
         let (from, to, size) = (own.as_ptr().cast(), all.as_mut_ptr().cast(), size_of_val(own));
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`, and `all` has a block for each member.
-        runtime::with(|runtime| unsafe {
-            runtime.collectives.allgather(from, to, size as u64, self.id, timeout)
-        })
+        observed(
+            function!("Group::allgather"),
+            |_| Event::collective(self.id, size as u64),
+            |runtime| unsafe {
+                runtime.collectives.allgather(from, to, size as u64, self.id, timeout)
+            },
+        )
     }
 
     /// Sends each member its block of `send`, and puts what each sends into its block of `receive`.
@@ -119,9 +135,11 @@ impl<'job> Group<'job> {
         let (from, to) = (send.as_ptr().cast(), receive.as_mut_ptr().cast());
         let (size, timeout) = ((size_of_val(send) / members) as u64, timeout.into());
         // SAFETY: as in `broadcast`, and both slices have a block for each member.
-        runtime::with(|runtime| unsafe {
-            runtime.collectives.alltoall(from, to, size, self.id, timeout)
-        })
+        observed(
+            function!("Group::alltoall"),
+            |_| Event::collective(self.id, size),
+            |runtime| unsafe { runtime.collectives.alltoall(from, to, size, self.id, timeout) },
+        )
     }
 
     /// Combines the `values` of all members, position by position. All get the same bits.
@@ -135,11 +153,15 @@ impl<'job> Group<'job> {
         let (start, count) = (values.as_mut_ptr().cast::<u8>(), values.len() as u64);
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`, and the datatype is that of `T`.
-        runtime::with(|runtime| unsafe {
-            runtime
-                .collectives
-                .allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
-        })
+        observed(
+            function!("Group::allreduce"),
+            |_| Event::collective(self.id, count * size_of::<T>() as u64),
+            |runtime| unsafe {
+                runtime
+                    .collectives
+                    .allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
+            },
+        )
     }
 
     /// As [`Group::allreduce`], for up to 64 KiB of any elements. `combine` must be associative and
@@ -178,9 +200,15 @@ impl<'job> Group<'job> {
         let (start, size) = (values.as_mut_ptr().cast::<u8>(), size_of_val(values) as u64);
         let timeout = timeout.into();
         // SAFETY: as in `broadcast`; the slice goes as one element.
-        let outcome = runtime::with(|runtime| unsafe {
-            runtime.collectives.allreduce_user(start, start, 1, size, &mut step, self.id, timeout)
-        });
+        let outcome = observed(
+            function!("Group::allreduce_with"),
+            |_| Event::collective(self.id, size),
+            |runtime| unsafe {
+                runtime
+                    .collectives
+                    .allreduce_user(start, start, 1, size, &mut step, self.id, timeout)
+            },
+        );
         panicked.map_or(outcome, |payload| panic::resume_unwind(payload))
     }
 }

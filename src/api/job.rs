@@ -5,9 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::group::Group;
+use super::observed::observed;
 use super::options::JobOptions;
 use super::state::JobState;
 use crate::error::ensure;
+use crate::observe::{Event, Kind, function};
 use crate::{Rank, Result, Timeout, runtime};
 
 /// Whether a `Job` exists. The runtime's own state cannot tell, since C code may end the job while
@@ -99,14 +101,19 @@ impl Job {
         let mut ranks: Vec<_> = ranks.into_iter().collect();
         ranks.sort_unstable();
         let members = ranks.into();
-        let id = self.state.creations.group(&members, timeout.into())?;
+        let create = || self.state.creations.group(&members, timeout.into());
+        let id = function!("Job::group").observe(|_| Event::new(Kind::Collective), create)?;
         Ok(Group { job: &self.state, id, members })
     }
 
     /// Fails if `rank` is dead. One that has dropped its `Job` is not.
     pub fn ping(&self, rank: Rank, timeout: impl Into<Timeout>) -> Result<()> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.health.ping(rank, timeout))
+        observed(
+            function!("Job::ping"),
+            |_| Event::new(Kind::Other).peer(rank),
+            |runtime| runtime.health.ping(rank, timeout),
+        )
     }
 
     /// Ends another rank's process, and returns once it has gone.

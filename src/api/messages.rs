@@ -3,7 +3,9 @@
 use bytemuck::Pod;
 
 use super::job::Job;
+use super::observed::observed;
 use super::segment::Span;
+use crate::observe::{Event, Kind, function};
 use crate::{Rank, Result, Timeout, runtime};
 
 /// Which tagged messages a receive takes: `Selector::ANY.source(3).tag(7)`.
@@ -49,6 +51,11 @@ fn envelope(runtime::Envelope { source, tag, size }: runtime::Envelope) -> Envel
     Envelope { source, tag, bytes: size as usize }
 }
 
+fn found(message: Option<&runtime::Envelope>) -> Event {
+    let event = Event::new(Kind::Receive);
+    message.map_or(event, |message| event.peer(message.source).detail("tag", message.tag))
+}
+
 /// Messages go to any rank of the job, and the receiver chooses where they land.
 impl Job {
     /// Sends a tagged message. One of up to 4 KiB may succeed before it is received. After a
@@ -72,7 +79,11 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
         let ((segment, offset, size), timeout) = (from.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.tagged.send(segment, offset, size, rank, tag, timeout))
+        observed(
+            function!("Job::send"),
+            |_| Event::new(Kind::Send).peer(rank).bytes(size).detail("tag", tag),
+            |runtime| runtime.tagged.send(segment, offset, size, rank, tag, timeout),
+        )
     }
 
     /// Takes the oldest tagged message that `selector` matches. One that is longer than `into` gives
@@ -84,14 +95,19 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<Envelope> {
         let ((segment, offset, size), timeout) = (into.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.tagged.receive(segment, offset, size, selector.0, timeout))
-            .map(envelope)
+        observed(function!("Job::receive"), found, |runtime| {
+            runtime.tagged.receive(segment, offset, size, selector.0, timeout)
+        })
+        .map(envelope)
     }
 
     /// Describes the message that [`Job::receive`] would take, and leaves it queued.
     pub fn probe(&self, selector: Selector, timeout: impl Into<Timeout>) -> Result<Envelope> {
         let timeout = timeout.into();
-        runtime::with(|runtime| runtime.tagged.probe(selector.0, timeout)).map(envelope)
+        observed(function!("Job::probe"), found, |runtime| {
+            runtime.tagged.probe(selector.0, timeout)
+        })
+        .map(envelope)
     }
 
     /// Sends one of GASPI's passive messages, of up to 65,535 bytes, and returns once it has been
@@ -103,7 +119,11 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<()> {
         let ((segment, offset, size), timeout) = (from.bytes()?, timeout.into());
-        runtime::with(|runtime| runtime.passive.send(segment, offset, rank, size, timeout))
+        observed(
+            function!("Job::passive_send"),
+            |_| Event::new(Kind::Send).peer(rank).bytes(size),
+            |runtime| runtime.passive.send(segment, offset, rank, size, timeout),
+        )
     }
 
     /// Takes a passive message from any rank, and gives the sender. One that is too long is treated
@@ -114,7 +134,9 @@ impl Job {
         timeout: impl Into<Timeout>,
     ) -> Result<Rank> {
         let ((segment, offset, size), timeout) = (into.bytes()?, timeout.into());
-        runtime::with(|runtime| {
+        let event = Event::new(Kind::Receive);
+        let describe = |sender: Option<&Rank>| sender.map_or(event, |sender| event.peer(*sender));
+        observed(function!("Job::passive_receive"), describe, |runtime| {
             let size = size.min(runtime.config().passive_transfer_size_max.into());
             runtime.passive.receive(segment, offset, size, timeout)
         })

@@ -11,6 +11,7 @@ mod local;
 mod memory;
 mod messages;
 mod number;
+mod observed;
 mod options;
 mod owned_segment;
 mod queue;

@@ -4,8 +4,10 @@ use bytemuck::Pod;
 
 use super::job::Job;
 use super::number::{Number, Operation};
+use super::observed::{observed, observed_hot};
 use super::segment::{Notification, Remote, Segment, Span};
 use crate::memory::reduce_op::Combine;
+use crate::observe::{Event, Kind, function};
 use crate::runtime::{self, fast_path};
 use crate::{Rank, Result, Timeout};
 
@@ -31,10 +33,12 @@ impl<'job> Queue<'job> {
     #[inline]
     pub fn write<T: Pod>(&self, from: Span<'_, T>, to: Remote<'_, T>) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        if fast_path::write(to.rank, &transfer, self.id) {
-            return Ok(());
-        }
-        runtime::with(|runtime| runtime.transfers.write(to.rank, &transfer, self.id))
+        observed_hot(
+            function!("Queue::write"),
+            |_| Event::transfer(Kind::Write, to.rank, transfer.size, self.id),
+            || fast_path::write(to.rank, &transfer, self.id).then_some(()),
+            |runtime| runtime.transfers.write(to.rank, &transfer, self.id),
+        )
     }
 
     /// Writes, then sets a notification of the target's segment.
@@ -46,12 +50,15 @@ impl<'job> Queue<'job> {
         Notification { id, value }: Notification,
     ) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        if fast_path::write_notify(to.rank, &transfer, id, value, self.id) {
-            return Ok(());
-        }
-        runtime::with(|runtime| {
-            runtime.transfers.write_notify(to.rank, &transfer, id, value, self.id)
-        })
+        observed_hot(
+            function!("Queue::write_notify"),
+            |_| {
+                Event::transfer(Kind::WriteNotify, to.rank, transfer.size, self.id)
+                    .notifying(transfer.remote_segment, id)
+            },
+            || fast_path::write_notify(to.rank, &transfer, id, value, self.id).then_some(()),
+            |runtime| runtime.transfers.write_notify(to.rank, &transfer, id, value, self.id),
+        )
     }
 
     /// Sets a notification of `rank`, after this queue's earlier writes and accumulates to it.
@@ -64,26 +71,37 @@ impl<'job> Queue<'job> {
     ) -> Result<()> {
         segment.len_of(rank)?;
         let notification = runtime::Notification { segment: segment.memory.segment.id, id, value };
-        if fast_path::notify(rank, notification, self.id) {
-            return Ok(());
-        }
-        runtime::with(|runtime| runtime.transfers.notify(rank, notification, self.id))
+        observed_hot(
+            function!("Queue::notify"),
+            |_| Event::transfer(Kind::Other, rank, 0, self.id).notifying(notification.segment, id),
+            || fast_path::notify(rank, notification, self.id).then_some(()),
+            |runtime| runtime.transfers.notify(rank, notification, self.id),
+        )
     }
 
     /// Copies from another rank. The elements are in place after [`Queue::wait`].
     #[inline]
     pub fn read<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>) -> Result<()> {
         let transfer = to.paired_with(from)?;
-        if fast_path::read(from.rank, &transfer, self.id) {
-            return Ok(());
-        }
-        runtime::with(|runtime| runtime.transfers.read(from.rank, &transfer, self.id))
+        observed_hot(
+            function!("Queue::read"),
+            |_| Event::transfer(Kind::Read, from.rank, transfer.size, self.id),
+            || fast_path::read(from.rank, &transfer, self.id).then_some(()),
+            |runtime| runtime.transfers.read(from.rank, &transfer, self.id),
+        )
     }
 
     /// Reads, then sets the notification `id` of the segment of `to` to 1.
     pub fn read_notify<T: Pod>(&self, from: Remote<'_, T>, to: Span<'_, T>, id: u32) -> Result<()> {
         let transfer = to.paired_with(from)?;
-        runtime::with(|runtime| runtime.transfers.read_notify(from.rank, &transfer, id, self.id))
+        observed(
+            function!("Queue::read_notify"),
+            |_| {
+                Event::transfer(Kind::ReadNotify, from.rank, transfer.size, self.id)
+                    .notifying(transfer.local_segment, id)
+            },
+            |runtime| runtime.transfers.read_notify(from.rank, &transfer, id, self.id),
+        )
     }
 
     /// Combines elements into those of another rank, each one atomically against all other
@@ -118,17 +136,22 @@ impl<'job> Queue<'job> {
         combine: Combine,
     ) -> Result<()> {
         let transfer = from.paired_with(to)?;
-        runtime::with(|runtime| runtime.transfers.accumulate(to.rank, &transfer, combine, self.id))
+        observed(
+            function!("Queue::accumulate"),
+            |_| Event::transfer(Kind::WriteList, to.rank, transfer.size, self.id),
+            |runtime| runtime.transfers.accumulate(to.rank, &transfer, combine, self.id),
+        )
     }
 
     /// Completes the requests, and frees their slots. It fails once if any of them has failed.
     #[inline]
     pub fn wait(&self, timeout: impl Into<Timeout>) -> Result<()> {
-        if fast_path::wait(self.id) {
-            return Ok(());
-        }
-        let timeout = timeout.into();
-        runtime::with(|runtime| runtime.queues.wait(self.id, timeout))
+        observed_hot(
+            function!("Queue::wait"),
+            |_| Event::new(Kind::Wait).detail("queue", self.id),
+            || fast_path::wait(self.id).then_some(()),
+            |runtime| runtime.queues.wait(self.id, timeout.into()),
+        )
     }
 }
 

@@ -10,9 +10,11 @@ use super::create::ObjectKind;
 use super::group::Group;
 use super::local::Local;
 use super::memory::Memory;
+use super::observed::observed_hot;
 use super::state::JobState;
 use super::time_left::time_left;
 use crate::error::{ensure, error};
+use crate::observe::{Event, Kind, function, is_checking};
 use crate::runtime::{self, Transfer, fast_path};
 use crate::timeout::Deadline;
 use crate::{Rank, Result, Timeout};
@@ -74,7 +76,9 @@ impl<'job, T: Pod> Segment<'job, T> {
     /// Collective: allocates `len` zeroed elements here. Members may differ in `len`.
     pub fn new(group: &Group<'job>, len: usize, timeout: impl Into<Timeout>) -> Result<Self> {
         let kind = ObjectKind::Segment(size_of::<T>());
-        let (memory, _) = Memory::new::<T>(group, kind, 0, len, &[], timeout.into())?;
+        let create = || Memory::new::<T>(group, kind, 0, len, &[], timeout.into());
+        let (memory, _) =
+            function!("Segment::new").observe(|_| Event::new(Kind::SegmentCreate), create)?;
         Ok(Self { memory, job: PhantomData, elements: PhantomData })
     }
 
@@ -122,7 +126,18 @@ impl<'job, T: Pod> Segment<'job, T> {
         ids: Range<u32>,
         timeout: impl Into<Timeout>,
     ) -> Result<Notification> {
-        let deadline = Deadline::new(timeout.into());
+        let (segment, begin) = (self.memory.segment.id, ids.start);
+        function!("Segment::wait_notification").observe(
+            |found: Option<&Notification>| {
+                Event::wait_and_reset(segment, begin, found.map(|it| it.id))
+            },
+            || self.wait_and_reset(ids, timeout.into()),
+        )
+    }
+
+    #[inline]
+    fn wait_and_reset(&self, ids: Range<u32>, timeout: Timeout) -> Result<Notification> {
+        let deadline = Deadline::new(timeout);
         let (segment, count) = (self.memory.segment.id, ids.end.saturating_sub(ids.start));
         let mut timeout = deadline.timeout();
         loop {
@@ -130,7 +145,9 @@ impl<'job, T: Pod> Segment<'job, T> {
                 runtime.notifications.waitsome(segment, ids.start, count, timeout)
             })?;
             let id = found.ok_or_else(|| error!(NotificationId, "the range {ids:?} is empty"))?;
-            if let Some(value) = self.take_notification(id)? {
+            let early = if is_checking() { None } else { fast_path::notify_reset(segment, id) };
+            let reset = || runtime::with(|runtime| runtime.notifications.reset(segment, id));
+            if let value @ 1.. = early.map_or_else(reset, Ok)? {
                 return Ok(Notification { id, value });
             }
             timeout = time_left(&deadline);
@@ -141,10 +158,12 @@ impl<'job, T: Pod> Segment<'job, T> {
     #[inline]
     pub fn take_notification(&self, id: u32) -> Result<Option<u32>> {
         let segment = self.memory.segment.id;
-        let value = match fast_path::notify_reset(segment, id) {
-            Some(value) => value,
-            None => runtime::with(|runtime| runtime.notifications.reset(segment, id))?,
-        };
+        let value = observed_hot(
+            function!("Segment::take_notification"),
+            |old| Event::reset(segment, id, old.copied()),
+            || fast_path::notify_reset(segment, id),
+            |runtime| runtime.notifications.reset(segment, id),
+        )?;
         Ok((value != 0).then_some(value))
     }
 }
@@ -156,14 +175,20 @@ impl Segment<'_, u64> {
     #[inline]
     pub fn fetch_add(&self, rank: Rank, index: usize, amount: u64) -> Result<u64> {
         self.memory.check(rank, index, 1)?;
-        self.memory.fetch_add(rank, index, amount)
+        function!("Segment::fetch_add").observe(
+            |_| Event::new(Kind::Atomic).peer(rank),
+            || self.memory.fetch_add(rank, index, amount),
+        )
     }
 
     /// Stores `new` in an element of `rank` if it holds `expected`, and gives its old value.
     #[inline]
     pub fn compare_swap(&self, rank: Rank, index: usize, expected: u64, new: u64) -> Result<u64> {
         self.memory.check(rank, index, 1)?;
-        self.memory.compare_swap(rank, index, expected, new)
+        function!("Segment::compare_swap").observe(
+            |_| Event::new(Kind::Atomic).peer(rank),
+            || self.memory.compare_swap(rank, index, expected, new),
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Shutdown};
 use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
+use std::path::{self, Path};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::{env, io, process};
 
 use super::backend::{Backend, Records};
 use super::frame::{self, Blob, Decoder};
-use super::protocol::{FromRank, RECORD_BYTES_MAX, REVISION, Ticket, ToRank, VERSION};
+use super::protocol::{FromRank, Observation, RECORD_BYTES_MAX, REVISION, Ticket, ToRank, VERSION};
 use crate::error::{ensure, error};
 use crate::os::unix_socket::{self, Peer};
 use crate::{Error, ErrorKind, Rank, Result};
@@ -144,6 +145,24 @@ impl LauncherLink {
     pub fn abort(&self, status: u8) {
         if let Some(agent) = &self.agent {
             agent.send_notice(&FromRank::Abort { status }, &[]);
+        }
+    }
+
+    /// Says where this rank writes its trace.
+    pub fn announce_trace(&self, folder: &Path) {
+        let folder = path::absolute(folder).unwrap_or_else(|_| folder.into());
+        self.send_observation(Observation::Trace { folder: folder.to_string_lossy().into() });
+    }
+
+    /// False if the launcher is not `gaspi_run`.
+    pub fn send_profile(&self, bytes: Vec<u8>) -> bool {
+        self.send_observation(Observation::Profile { bytes: Blob(bytes) });
+        self.agent.is_some()
+    }
+
+    fn send_observation(&self, observation: Observation) {
+        if let Some(agent) = &self.agent {
+            agent.send_notice(&FromRank::Observed { observation }, &[]);
         }
     }
 

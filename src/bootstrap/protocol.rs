@@ -9,7 +9,7 @@ use crate::wire::wire_enum;
 
 /// Changes whenever a message does. `Hello` and `Failed` keep their form, so that a mismatch can
 /// be explained.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HELLO_BYTES_MAX: usize = 256;
 pub const RECORD_BYTES_MAX: usize = 1 << 20;
@@ -25,8 +25,19 @@ wire_enum! {
         3 => FailureHandled { rank: Rank },
         /// The connection ends without the rank having died.
         4 => Goodbye,
-/// Every rank is about to exit with this status, which becomes the launcher's.
-5 => Abort { status: u8 },
+        /// Every rank is about to exit with this status, which becomes the launcher's.
+        5 => Abort { status: u8 },
+        6 => Observed { observation: Observation },
+    }
+}
+
+wire_enum! {
+    #[derive(Debug, PartialEq, Eq)]
+    pub enum Observation {
+        /// The encoding of a [`crate::observe::profile::Profile`].
+        0 => Profile { bytes: Blob },
+        /// The rank writes its trace into the folder with this absolute path.
+        1 => Trace { folder: String },
     }
 }
 

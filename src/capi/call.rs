@@ -4,20 +4,20 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::enums::gaspi_return_t::{self, GASPI_SUCCESS};
 use super::last_error;
-use crate::observe::{self, Event};
+use crate::observe::{Event, Function};
 use crate::runtime::{self, Runtime};
 use crate::{Error, ErrorKind, Result, Timeout, log};
 
 /// One function of the API.
 pub struct Call {
-    name: &'static str,
+    function: Function,
     /// One bit for each kind of error that has been printed. It orders nothing.
     reported: AtomicU32,
 }
 
 impl Call {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, reported: AtomicU32::new(0) }
+        Self { function: Function::new(name), reported: AtomicU32::new(0) }
     }
 
     /// Runs a call that works in any phase.
@@ -50,7 +50,18 @@ impl Call {
         describe: impl FnOnce(Option<&T>) -> Event,
         body: impl FnOnce(&Runtime) -> Result<T>,
     ) -> gaspi_return_t {
-        self.run(|| self.observe(describe, body))
+        self.hot(describe, || None, body)
+    }
+
+    /// As [`Call::observed`], for an export with a fast path: see [`Function::observe_hot`].
+    #[inline]
+    pub fn hot<T>(
+        &self,
+        describe: impl FnOnce(Option<&T>) -> Event,
+        fast_path: impl FnOnce() -> Option<T>,
+        body: impl FnOnce(&Runtime) -> Result<T>,
+    ) -> gaspi_return_t {
+        self.run(|| self.observe(describe, fast_path, body))
     }
 
     /// As [`Call::observed`], for a call in which a server thread may wait while another thread
@@ -62,22 +73,29 @@ impl Call {
         describe: impl FnOnce(Option<&T>) -> Event,
         body: impl FnOnce(&Runtime) -> Result<T>,
     ) -> gaspi_return_t {
+        self.serving_hot(timeout, describe, || None, body)
+    }
+
+    #[inline]
+    pub fn serving_hot<T>(
+        &self,
+        timeout: Timeout,
+        describe: impl FnOnce(Option<&T>) -> Event,
+        fast_path: impl FnOnce() -> Option<T>,
+        body: impl FnOnce(&Runtime) -> Result<T>,
+    ) -> gaspi_return_t {
         let delay = |error| runtime::delay_error_after_term(error, timeout);
-        self.run(|| self.observe(describe, body).map_err(delay))
+        self.run(|| self.observe(describe, fast_path, body).map_err(delay))
     }
 
     #[inline]
     fn observe<T>(
         &self,
         describe: impl FnOnce(Option<&T>) -> Event,
+        fast_path: impl FnOnce() -> Option<T>,
         body: impl FnOnce(&Runtime) -> Result<T>,
     ) -> Result<()> {
-        let start = observe::is_on().then(observe::now);
-        let result = runtime::with(body);
-        if let Some(start) = start {
-            let failure = result.as_ref().err().map(Error::kind);
-            observe::record(self.name, start, describe(result.as_ref().ok()), failure);
-        }
+        let result = self.function.observe_hot(describe, fast_path, || runtime::with(body));
         result.map(drop).map_err(explain_missing_init)
     }
 
@@ -85,11 +103,11 @@ impl Call {
     #[cold]
     fn refuse(&self, error: Error) -> gaspi_return_t {
         let code = gaspi_return_t::from(error.kind());
-        last_error::record(self.name, &error);
+        last_error::record(self.function.name(), &error);
         if error.cause().is_some() {
             let bit = 1 << (code as i32 - gaspi_return_t::GASPI_ERROR as i32);
             if self.reported.fetch_or(bit, Relaxed) & bit == 0 {
-                log::line(last_error::message(self.name, &error));
+                log::line(last_error::message(self.function.name(), &error));
             }
         }
         code

@@ -1,14 +1,12 @@
-//! GPI-2's statistics counters, and the further totals of the summary.
-//!
-//! Every atomic here is a total or a switch of its own, and orders nothing.
+//! GPI-2's statistics counters, as a view of the threads' totals.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::event::{Event, Kind, now};
+use super::event::Kind;
+use super::totals::{Row, Total, nanoseconds, sum};
 use crate::error::error;
-use crate::{Rank, Result};
+use crate::{Result, log};
 
 macro_rules! counters {
     ($($name:ident: $description:literal,)+) => {
@@ -58,40 +56,8 @@ counters! {
     TimeWaitingInGaspi: c"Milliseconds in gaspi_barrier, gaspi_wait and gaspi_notify_waitsome",
 }
 
-#[derive(Default)]
-pub(super) struct Total(AtomicU64);
-
-impl Total {
-    const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-/// The bytes that this rank has moved to and from one peer.
-#[derive(Default)]
-pub(super) struct Traffic {
-    pub written: Total,
-    pub read: Total,
-    pub sent: Total,
-}
-
-/// One for each counter but the last, which is a sum. Times are in nanoseconds.
-static TOTALS: [Total; Counter::ALL.len() - 1] = [const { Total::new() }; Counter::ALL.len() - 1];
-pub(super) static TIME_IN_COLLECTIVES: Total = Total::new();
-pub(super) static TIME_IN_MESSAGES: Total = Total::new();
-pub(super) static TIME_IN_ATOMICS: Total = Total::new();
-pub(super) static TRAFFIC: OnceLock<Box<[Traffic]>> = OnceLock::new();
-/// When the first init ended. Totals run on through later ones.
-pub(super) static BEGAN: OnceLock<u64> = OnceLock::new();
-static PAUSED: AtomicBool = AtomicBool::new(false);
+/// What each counter stood at when it was last reset. They order nothing.
+static ZEROS: [AtomicU64; Counter::ALL.len()] = [const { AtomicU64::new(0) }; Counter::ALL.len()];
 
 impl Counter {
     pub fn from_index(index: u32) -> Result<Self> {
@@ -99,110 +65,76 @@ impl Counter {
         found.ok_or_else(|| error!(General, "counter {index} is not below {}", Self::ALL.len()))
     }
 
-    pub fn is_time(self) -> bool {
+    fn is_time(self) -> bool {
         self >= Self::TimeInBarrier
     }
 
     /// The value, with times in whole milliseconds.
     pub fn whole(self) -> u64 {
-        self.raw() / self.unit()
+        if self.is_time() { nanoseconds(self.raw()) / 1_000_000 } else { self.raw() }
     }
 
     pub fn fractional(self) -> f64 {
-        self.raw() as f64 / self.unit() as f64
+        if self.is_time() { nanoseconds(self.raw()) as f64 / 1e6 } else { self.raw() as f64 }
     }
 
     /// Resetting the sum resets its terms.
     pub fn reset(self) {
-        self.terms().iter().for_each(|total| total.0.store(0, Relaxed));
+        self.terms().iter().for_each(|term| ZEROS[*term as usize].store(term.total(), Relaxed));
     }
 
-    pub(super) fn raw(self) -> u64 {
-        self.terms().iter().map(Total::get).sum()
+    fn raw(self) -> u64 {
+        let since_reset =
+            |term: &Self| term.total().saturating_sub(ZEROS[*term as usize].load(Relaxed));
+        self.terms().iter().map(since_reset).sum()
     }
 
-    fn unit(self) -> u64 {
-        if self.is_time() { 1_000_000 } else { 1 }
-    }
-
-    fn terms(self) -> &'static [Total] {
+    fn terms(self) -> &'static [Self] {
         match self {
-            Self::TimeWaitingInGaspi => &TOTALS[Self::TimeInBarrier as usize..],
-            _ => std::slice::from_ref(self.total()),
+            Self::TimeWaitingInGaspi => {
+                &[Self::TimeInBarrier, Self::TimeInWait, Self::TimeInWaitSome]
+            }
+            _ => &Self::ALL[self as usize..=self as usize],
         }
     }
 
-    fn total(self) -> &'static Total {
-        &TOTALS[self as usize]
+    /// The value with no regard to resets, and with times in ticks.
+    fn total(self) -> u64 {
+        let of = |kind: Kind, field: fn(&Row) -> &Total| sum(|it| field(&it.kinds[kind as usize]));
+        let calls = |kind| of(kind, |row| &row.calls);
+        let successes = |kind| calls(kind).saturating_sub(of(kind, |row| &row.failures));
+        let bytes = |kind| of(kind, |row| &row.bytes);
+        let ticks = |kind| of(kind, |row| &row.ticks);
+        match self {
+            Self::BytesWritten => bytes(Kind::Write) + bytes(Kind::WriteNotify),
+            Self::BytesRead => bytes(Kind::Read) + bytes(Kind::ReadNotify),
+            Self::NumberOfBarriers => successes(Kind::Barrier),
+            Self::NumberOfWaits => successes(Kind::Wait),
+            Self::NumberOfWrites => successes(Kind::Write),
+            Self::NumberOfWriteNotifys => successes(Kind::WriteNotify),
+            Self::NumberOfReads => successes(Kind::Read),
+            Self::NumberOfReadNotifys => successes(Kind::ReadNotify),
+            Self::NumberOfSegmentCreate => calls(Kind::SegmentCreate),
+            Self::NumberOfSegmentAlloc => calls(Kind::SegmentAlloc),
+            Self::NumberOfSegmentRegister => calls(Kind::SegmentRegister),
+            Self::NumberOfSegmentDelete => calls(Kind::SegmentDelete),
+            Self::NumberOfSegmentBind => calls(Kind::SegmentBind),
+            Self::NumberOfSegmentUse => calls(Kind::SegmentUse),
+            Self::TimeInBarrier => ticks(Kind::Barrier),
+            Self::TimeInWait => ticks(Kind::Wait),
+            Self::TimeInWaitSome => ticks(Kind::WaitSome),
+            Self::TimeWaitingInGaspi => self.terms().iter().map(|term| term.total()).sum(),
+        }
     }
 }
 
-pub fn set_paused(paused: bool) {
-    PAUSED.store(paused, Relaxed);
-}
-
-pub(super) fn begin(size: Rank) {
-    BEGAN.get_or_init(now);
-    TRAFFIC.get_or_init(|| (0..size).map(|_| Traffic::default()).collect());
-}
-
-pub(super) fn count(event: &Event, nanoseconds: u64, succeeded: bool) {
-    if PAUSED.load(Relaxed) {
-        return;
-    }
-    if let Some(time) = time_total(event.kind) {
-        time.add(nanoseconds);
-    }
-    if let Some(calls) = call_counter(event.kind, succeeded) {
-        calls.total().add(1);
-    }
-    if succeeded {
-        count_bytes(event);
-    }
-}
-
-fn time_total(kind: Kind) -> Option<&'static Total> {
-    Some(match kind {
-        Kind::Barrier => Counter::TimeInBarrier.total(),
-        Kind::Wait => Counter::TimeInWait.total(),
-        Kind::WaitSome => Counter::TimeInWaitSome.total(),
-        Kind::Collective | Kind::SegmentCreate | Kind::SegmentUse => &TIME_IN_COLLECTIVES,
-        Kind::Send | Kind::Receive => &TIME_IN_MESSAGES,
-        Kind::Atomic => &TIME_IN_ATOMICS,
-        _ => return None,
-    })
-}
-
-fn call_counter(kind: Kind, succeeded: bool) -> Option<Counter> {
-    Some(match kind {
-        Kind::SegmentCreate => Counter::NumberOfSegmentCreate,
-        Kind::SegmentAlloc => Counter::NumberOfSegmentAlloc,
-        Kind::SegmentRegister => Counter::NumberOfSegmentRegister,
-        Kind::SegmentDelete => Counter::NumberOfSegmentDelete,
-        Kind::SegmentBind => Counter::NumberOfSegmentBind,
-        Kind::SegmentUse => Counter::NumberOfSegmentUse,
-        _ if !succeeded => return None,
-        Kind::Barrier => Counter::NumberOfBarriers,
-        Kind::Wait => Counter::NumberOfWaits,
-        Kind::Write => Counter::NumberOfWrites,
-        Kind::WriteNotify => Counter::NumberOfWriteNotifys,
-        Kind::Read => Counter::NumberOfReads,
-        Kind::ReadNotify => Counter::NumberOfReadNotifys,
-        _ => return None,
-    })
-}
-
-fn count_bytes(&Event { kind, peer, bytes, .. }: &Event) {
-    match kind {
-        Kind::Write | Kind::WriteNotify => Counter::BytesWritten.total().add(bytes),
-        Kind::Read | Kind::ReadNotify => Counter::BytesRead.total().add(bytes),
-        _ => {}
-    }
-    let Some(traffic) = peer.and_then(|peer| TRAFFIC.get()?.get(usize::from(peer))) else { return };
-    match kind {
-        Kind::Write | Kind::WriteNotify | Kind::WriteList => traffic.written.add(bytes),
-        Kind::Read | Kind::ReadNotify | Kind::ReadList => traffic.read.add(bytes),
-        Kind::Send => traffic.sent.add(bytes),
-        _ => {}
+/// Prints the counters that are not 0.
+pub(super) fn print() {
+    for counter in Counter::ALL.iter().filter(|counter| counter.raw() > 0) {
+        if counter.is_time() {
+            log::line(format_args!("stats: {counter:?} {:.3} ms", counter.fractional()));
+        } else {
+            log::line(format_args!("stats: {counter:?} {}", counter.whole()));
+        }
     }
 }

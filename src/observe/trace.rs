@@ -10,6 +10,7 @@ use once_cell::sync::OnceCell;
 
 use super::event::{Event, Kind, now};
 use super::rank_process;
+use super::totals::UnfinishedCall;
 use super::trace_file::{Slice, TraceFile};
 use crate::sync::lock;
 use crate::{ErrorKind, Rank, Result};
@@ -41,10 +42,18 @@ pub fn begin(folder: &Path, rank: Rank) -> Result<()> {
     FILE.get_or_try_init(|| TraceFile::create(folder, rank).map(Mutex::new)).map(drop)
 }
 
+/// The number of the calling thread in the trace.
+pub fn own_track() -> u32 {
+    if THREAD.get().is_none() {
+        with_file(|file| _ = register_thread(file));
+    }
+    THREAD.get().unwrap_or(0)
+}
+
 pub fn record(name: &'static str, start: u64, end: u64, event: Event, failure: Option<ErrorKind>) {
     with_file(|file| {
         let thread = THREAD.get().unwrap_or_else(|| register_thread(file));
-        let slice = Slice { name, thread, start, end, event, failure, calls: 1 };
+        let slice = Slice { name, thread, start, end, event, failure, calls: 1, has_ended: true };
         let mut slices = lock(&BUFFERS[thread as usize % BUFFER_COUNT].0);
         if !slices.last_mut().is_some_and(|last| merge_polls(last, &slice)) {
             slices.push(slice);
@@ -59,8 +68,22 @@ pub fn record(name: &'static str, start: u64, end: u64, event: Event, failure: O
     });
 }
 
-pub fn flush() {
-    with_file(|file| BUFFERS.iter().for_each(|buffer| write(file, &mut lock(&buffer.0))));
+/// Writes all that is buffered, and the calls that have not returned as far as they have come.
+pub fn flush(unfinished: impl Iterator<Item = UnfinishedCall>) {
+    with_file(|file| {
+        BUFFERS.iter().for_each(|buffer| write(file, &mut lock(&buffer.0)));
+        let slice = |call: UnfinishedCall| Slice {
+            name: call.name,
+            thread: call.track,
+            start: call.trace_start,
+            end: now(),
+            event: Event::new(Kind::Other),
+            failure: None,
+            calls: 1,
+            has_ended: false,
+        };
+        write(file, &mut unfinished.map(slice).collect());
+    });
 }
 
 /// From now on every call is written at once, because nothing may come to flush it.

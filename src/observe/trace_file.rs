@@ -2,7 +2,8 @@
 //!
 //! The file is valid after every write, however the rank ends: each write replaces the closing
 //! line and adds it again. `[` starts the first line and `]` ends the last, which is all that
-//! merging the files of a job has to change.
+//! merging the files of a job has to change. Each event has a line of its own. A call that sets, finds
+//! or resets a notification says so in a field that viewers ignore, from which merging draws arrows.
 
 use std::fmt::{self, Display, Write};
 use std::fs::{self, File};
@@ -11,7 +12,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::event::{Event, now};
+pub use super::event::Role;
+use super::event::{Event, Kind, now};
 use crate::os::memory::file_size_limit;
 use crate::{Error, ErrorKind, Rank, Result, log};
 
@@ -31,12 +33,14 @@ pub struct Slice {
     pub event: Event,
     pub failure: Option<ErrorKind>,
     pub calls: u64,
+    pub has_ended: bool,
 }
 
 pub struct TraceFile {
     /// `None` once a write has failed.
     file: Option<File>,
     path: PathBuf,
+    rank: Rank,
     process: u32,
     /// What to add to a slice's time.
     clock_offset: u64,
@@ -45,9 +49,22 @@ pub struct TraceFile {
     closing_line: String,
 }
 
+pub fn path_of(folder: &Path, rank: Rank) -> PathBuf {
+    folder.join(format!("rank-{rank}.json"))
+}
+
+/// The field whose value is a notification's rank, segment and id.
+pub fn field_of(role: Role) -> &'static str {
+    match role {
+        Role::Sets => "sets",
+        Role::Finds => "finds",
+        Role::Resets => "resets",
+    }
+}
+
 impl TraceFile {
     pub fn create(folder: &Path, rank: Rank) -> Result<Self> {
-        let path = folder.join(format!("rank-{rank}.json"));
+        let path = path_of(folder, rank);
         let failed = |error| {
             let doing = format!("GASPI_RS_TRACE: writing {}", path.display());
             Error::os(ErrorKind::Environment, doing, error)
@@ -62,6 +79,7 @@ impl TraceFile {
         let mut trace = Self {
             file: Some(file),
             path: path.clone(),
+            rank,
             process,
             clock_offset,
             length: 0,
@@ -98,7 +116,13 @@ impl TraceFile {
         let start = Microseconds(slice.start.wrapping_add(self.clock_offset));
         let length = Microseconds(slice.end - slice.start);
         write!(text, r#"{{"ph":"X","name":"{name}","pid":{process},"tid":{track},"#)?;
-        write!(text, r#""ts":{start},"dur":{length},"args":{{"#)?;
+        write!(text, r#""ts":{start},"dur":{length},"#)?;
+        if let Some((role, segment, id)) = event.notification.filter(|_| slice.failure.is_none()) {
+            let is_read = matches!(event.kind, Kind::ReadNotify | Kind::ReadList);
+            let owner = event.peer.filter(|_| !is_read).unwrap_or(self.rank);
+            write!(text, r#""{}":"{owner} {segment} {id}","#, field_of(role))?;
+        }
+        text.write_str(r#""args":{"#)?;
         let common = [
             event.peer.map(|peer| ("rank", peer.into())),
             (event.bytes > 0).then_some(("bytes", event.bytes)),
@@ -111,6 +135,8 @@ impl TraceFile {
         }
         if let Some(failure) = slice.failure {
             write!(text, r#"{comma}"result":"{failure}""#)?;
+        } else if !slice.has_ended {
+            write!(text, r#"{comma}"result":"still waiting""#)?;
         }
         text.write_str("}},\n")
     }
@@ -151,7 +177,7 @@ fn plain(name: &[u8]) -> String {
 }
 
 /// Displays nanoseconds as microseconds, exactly.
-struct Microseconds(u64);
+pub struct Microseconds(pub u64);
 
 impl Display for Microseconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::ops::Range;
 
 use crate::Result;
 use crate::error::error;
@@ -27,6 +28,13 @@ pub fn check_writable(start: usize, length: usize) -> Result<()> {
         }
     }
     if next >= end { Ok(()) } else { refuse(next, "is not mapped (GPU memory is not supported)") }
+}
+
+/// Whether every page of a range is mapped, in whatever way.
+pub fn is_mapped(range: Range<usize>) -> bool {
+    let start = range.start - range.start % rustix::param::page_size();
+    // SAFETY: with `MS_ASYNC`, Linux only looks the range up.
+    unsafe { libc::msync(start as *mut _, range.end - start, libc::MS_ASYNC) == 0 }
 }
 
 /// The bounds of a mapping, and its letters for reading and writing.

@@ -1,10 +1,12 @@
 //! Hands each active message that arrives to the part of the runtime that it is for.
 
 use super::am::message::ActiveMessage;
+use super::checks;
 use super::p2p::matching::{Body, Envelope};
 use super::parts::Runtime;
 use crate::diagnostics::logger;
 use crate::failure_detector::die;
+use crate::observe::check::notifications::{Announcement, Cell};
 use crate::sync::epoch::Guard;
 use crate::transport::request::AmHandler;
 use crate::transport::shm::node::WaitChannel;
@@ -20,6 +22,15 @@ impl AmHandler for Runtime {
         match message {
             ActiveMessage::Register { descriptor } => {
                 self.table.learn(&Guard::new(), from, descriptor)
+            }
+            ActiveMessage::Notifying { segment, generation, id, value, call } => {
+                let announcement = Announcement { sender: from, call, value };
+                checks::take_announcement(
+                    &self.table,
+                    Cell { segment, id },
+                    generation,
+                    announcement,
+                );
             }
             ActiveMessage::Ping => {}
             ActiveMessage::Kill => die(),

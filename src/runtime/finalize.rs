@@ -4,6 +4,7 @@ use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::checks;
 use super::current::{self, CURRENT, INIT_LOCK, with};
 use super::grace_period::GracePeriod;
 use super::parts::Runtime;
@@ -12,7 +13,7 @@ use crate::peer_state::PeerState;
 use crate::sync::{epoch, lock};
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::node::WaitChannel;
-use crate::{Result, Timeout, os};
+use crate::{Result, Timeout, observe, os};
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
@@ -32,10 +33,12 @@ pub fn term(_timeout: Timeout) -> Result<()> {
             if !run_on_other_thread(|| drop(leave()), is_hopeless) {
                 leave_abruptly(runtime);
             }
+            observe::end();
             Ok(())
         });
     }
     let delivered = leave();
+    observe::end();
     let start = Instant::now();
     while !epoch::collect() && start.elapsed() < OTHER_CALLS_TIMEOUT {
         std::thread::sleep(Duration::from_micros(100));
@@ -105,6 +108,9 @@ fn leave_abruptly(runtime: &Runtime) {
 /// Gets everything that this rank has posted, contributed or answered to the other ranks.
 /// The error is that of this node; the network keeps its own for `Fabric::close`.
 fn flush_on_exit(runtime: &Runtime) -> Result<()> {
+    if observe::is_checking() {
+        report_leftovers(runtime);
+    }
     runtime.rpc.finish_serving();
     let on_node =
         runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error));
@@ -116,6 +122,20 @@ fn flush_on_exit(runtime: &Runtime) -> Result<()> {
         }
     }
     on_node
+}
+
+fn report_leftovers(runtime: &Runtime) {
+    checks::catch_up(&runtime.context);
+    for segment in runtime.segments.ids() {
+        checks::segment_ends(&runtime.table, segment, "at the rank's end");
+    }
+    observe::check::buffers::memory_ends(None);
+    for (sender, size) in runtime.passive.unreceived() {
+        checks::message_left(sender, None, size);
+    }
+    for envelope in runtime.tagged.unreceived() {
+        checks::message_left(envelope.source, Some(envelope.tag), envelope.size);
+    }
 }
 
 /// Ends this rank's part. It takes no lock that a call holds while it sleeps.

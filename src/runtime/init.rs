@@ -21,7 +21,7 @@ use crate::transport::rank_map::RankMap;
 use crate::transport::shm::node::Node;
 use crate::transport::shm::queued::Options;
 use crate::wire::Wire;
-use crate::{Config, Rank, Result, Timeout, os, settings};
+use crate::{Config, Rank, Result, Timeout, observe, os, settings};
 
 /// An init that has timed out.
 static STARTING: Mutex<Option<Start<Joined>>> = Mutex::new(None);
@@ -50,10 +50,18 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
     if !outcome.as_ref().is_err_and(|error| error.is_timeout()) {
         *starting = None;
     }
-    let runtime = outcome?.into_runtime();
+    let joined = outcome?;
+    joined.0.iter().try_for_each(|runtime| begin_observing(&runtime.context))?;
+    let runtime = joined.into_runtime();
     watch_process();
     current::publish(runtime);
     Ok(())
+}
+
+fn begin_observing(context: &Context) -> Result<()> {
+    let Identity { rank, size, .. } = context.identity;
+    let on_node = (0..size).map(|peer| context.transport.map.local_rank(peer).is_some());
+    observe::begin(rank, on_node, lock(&context.launcher).clone().unwrap_or_default())
 }
 
 /// Runs on one rank of each node.

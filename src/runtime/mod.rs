@@ -5,6 +5,7 @@
 
 mod abort;
 mod am;
+mod checks;
 mod coll;
 mod context;
 mod current;

@@ -1,11 +1,12 @@
 //! `gaspi_info`: what this install is and finds here, or what a running job waits for.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fs, io};
 
 use clap::{Arg, Command, value_parser};
 
-use super::{cause, print, processes, query, remote_shell};
+use super::{cause, print, processes, query, remote_shell, trace_merge};
 use crate::Result;
 use crate::bootstrap::protocol::VERSION;
 use crate::bootstrap::slurm::Allocation;
@@ -21,8 +22,18 @@ pub fn main() -> ExitCode {
         .value_name("PID")
         .value_parser(value_parser!(i32).range(1..))
         .help("Show what each rank waits for, in the job of the gaspi_run with this process id");
+    let merge = Arg::new("merge-trace")
+        .long("merge-trace")
+        .value_name("FOLDER")
+        .value_parser(value_parser!(PathBuf))
+        .conflicts_with("job")
+        .help("Join the ranks' traces in this folder into job.json, as gaspi_run does");
     let about = "Shows the version, the settings and what this host offers";
-    super::run_tool(Command::new("gaspi_info").about(about).arg(job), |matches| {
+    super::run_tool(Command::new("gaspi_info").about(about).arg(job).arg(merge), |matches| {
+        if let Some(folder) = matches.get_one::<PathBuf>("merge-trace") {
+            let merged = trace_merge::merge(folder, &trace_merge::ranks_in(folder)?)?;
+            return print(format!("{}\n", merged.display())).map(|()| ExitCode::SUCCESS);
+        }
         match matches.get_one("job") {
             Some(launcher) => print(query::ask(*launcher)?)?,
             None => describe()?,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use crate::Rank;
 use crate::bootstrap::frame::Blob;
-use crate::bootstrap::protocol::{REVISION, ToRank, VERSION};
+use crate::bootstrap::protocol::{Observation, REVISION, ToRank, VERSION};
 use crate::wire::{Wire, wire_enum, wire_struct};
 
 /// Begins the line that ends whatever a login shell prints. Frames follow that line.
@@ -119,6 +119,7 @@ wire_enum! {
         11 => Done,
         12 => Suspended,
         13 => Aborted { status: u8 },
+        14 => Observed { rank: Rank, observation: Observation },
     }
 }
 
@@ -201,7 +202,7 @@ mod tests {
     proptest! {
         #[test]
         fn what_decodes_encodes_the_same(
-            tag in 0..14u8,
+            tag in 0..15u8,
             rest in prop::collection::vec(prop_oneof![4 => Just(0), 2 => 0..3u8, 1 => any::<u8>()], 0..40),
         ) {
             for length in 0..=rest.len() {

@@ -16,6 +16,7 @@ mod query;
 mod remote_shell;
 mod signals;
 mod step_link;
+mod trace_merge;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};

@@ -16,6 +16,7 @@ mod instructions;
 mod julia;
 mod launch;
 mod manual;
+mod mistakes;
 mod observing;
 mod packaging;
 mod printing;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tinyjson::JsonValue as Value;
 
-use crate::harness::{Prefix, Program, Run, Scratch, source};
+use crate::harness::{Output, Prefix, Program, Run, Scratch, Site};
+use crate::in_layouts;
 
 /// What one rank of workload.c counts, apart from times.
 const COUNTS: &str = "BytesWritten 320
@@ -56,25 +57,72 @@ fn counters_stay_at_zero_otherwise() {
     assert!(!output.stderr.contains("stats:"), "{output}");
 }
 
-#[test]
-fn each_rank_prints_one_summary_with_or_without_term() {
-    for mode in ["term", "exit", "fork"] {
+/// The cells of the report's one row that starts with `name`.
+pub fn row<'a>(output: &'a Output, name: &str) -> Vec<&'a str> {
+    let start = format!("  {name}  ");
+    let rows: Vec<_> = output.stderr.lines().filter_map(|it| it.strip_prefix(&start)).collect();
+    assert_eq!(rows.len(), 1, "{name}\n{output}");
+    rows[0].split("  ").map(str::trim).filter(|cell| !cell.is_empty()).collect()
+}
+
+fn a_job_has_one_report(site: &Site) {
+    // The program's exit handler has a barrier too, and so has its second init.
+    for (mode, barriers) in [("term", "4"), ("exit", "8"), ("fork", "4"), ("again", "8")] {
         let output =
-            Run::job(3, workload().build()).arg(mode).env("GASPI_RS_STATS", "1").succeeds();
-        for rank in 0..3 {
-            let start = format!("gaspi-rs: rank {rank}: stats: ");
-            let lines: Vec<_> =
-                output.stderr.lines().filter_map(|it| it.strip_prefix(&start)).collect();
-            assert_eq!(lines.len(), 18 + 2, "{output}");
-            // The program's exit handler has a barrier too.
-            let barriers = if mode == "exit" { "Barriers 2" } else { "Barriers 1" };
-            assert_eq!(lines[..14].join("\n") + "\n", COUNTS.replace("Barriers 1", barriers));
-            let next = (rank + 1) % 3;
-            assert_eq!(lines[18], format!("bytes with rank {next}: 1320 written, 9 read, 0 sent"));
-            let waited = figure(lines[19], "waited ");
-            assert!((30.0..=figure(lines[19], " of ")).contains(&waited), "{output}");
-        }
+            site.job(4, workload().build()).arg(mode).env("GASPI_RS_STATS", "1").succeeds();
+        output.assert_stderr("gaspi_run: statistics of ranks 0-3\n");
+        assert!(!output.stderr.contains("stats:") && !output.stderr.contains("gaspi_allreduce"));
+        assert_eq!(row(&output, "gaspi_barrier")[..3], [barriers, "-", "-"]);
+        assert_eq!(row(&output, "gaspi_write")[..3], ["16", "4", "1.2 KiB"]);
+        let waits = row(&output, "gaspi_notify_waitsome");
+        let times: Vec<f64> = waits[3..6].iter().map(|cell| cell.parse().unwrap()).collect();
+        assert!(times.is_sorted() && times[0] >= 30.0, "{output}");
+        assert_eq!(row(&output, "128 B")[0], "12");
+        assert_eq!(row(&output, "1 KiB")[0], "4");
     }
+}
+in_layouts!(a_job_has_one_report: node = Node, hosts = Hosts(2));
+
+#[test]
+fn bytes_are_counted_by_path() {
+    use crate::harness::Layout::{CondaFabric, Hosts, Node};
+    for (layout, paths) in [
+        (Node, "shared memory 5.2 KiB, user memory 32 B"),
+        (CondaFabric, "network 5.2 KiB"),
+        (Hosts(2), "shared memory 2.6 KiB, user memory 16 B, network 2.6 KiB"),
+    ] {
+        let Some(site) = layout.site() else { continue };
+        let job = site.job(4, workload().build()).arg("bound").env("GASPI_RS_STATS", "1");
+        job.succeeds().assert_stderr(&format!("bytes by path: {paths}\n"));
+    }
+}
+
+#[test]
+fn a_rank_prints_for_itself_on_request_or_without_our_launcher() {
+    let alone = Run::new(workload().build()).arg("term").env("GASPI_RS_STATS", "1").succeeds();
+    assert_eq!(alone.stderr.matches("gaspi-rs: rank 0: stats: gaspi_write_list ").count(), 1);
+
+    let asked = Run::job(2, workload().build()).arg("print").env("GASPI_RS_STATS", "1").succeeds();
+    for line in COUNTS.lines() {
+        asked.assert_stderr(&format!("gaspi-rs: rank 1: stats: {line}\n"));
+    }
+    assert_eq!(row(&asked, "gaspi_write_list")[0], "2");
+}
+
+#[test]
+fn a_rank_that_is_killed_is_left_out_of_the_report() {
+    let output = Run::job(3, workload().build()).arg("lose").env("GASPI_RS_STATS", "1").fails();
+    output.assert_stderr("statistics of ranks 0, 2 (none came from rank 1)");
+}
+
+#[test]
+fn calls_that_still_wait_at_the_end_are_shown() {
+    let trace = Trace::new();
+    let output = trace.job(2, "blocked").env("GASPI_RS_STATS", "1").succeeds();
+    output.assert_stderr("still waiting in gaspi_notify_waitsome: rank 0 for ");
+    let events = trace.events(1);
+    let last = named(&events, "gaspi_notify_waitsome").pop().unwrap();
+    assert_eq!(last["args"], json(r#"{"result": "still waiting"}"#));
 }
 
 struct Trace {
@@ -99,7 +147,7 @@ impl Trace {
     }
 }
 
-fn parse(file: &Path) -> Vec<Value> {
+pub fn parse(file: &Path) -> Vec<Value> {
     json(&fs::read_to_string(file).unwrap()).try_into().unwrap()
 }
 
@@ -107,7 +155,7 @@ fn json(text: &str) -> Value {
     text.parse().unwrap()
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.get::<String>().unwrap()
 }
 
@@ -156,16 +204,17 @@ fn a_trace_has_each_call_on_the_track_of_its_rank_and_thread() {
 }
 
 #[test]
-fn the_manuals_command_merges_the_ranks_onto_one_clock() {
+fn the_launcher_merges_the_ranks_onto_one_clock() {
     let trace = Trace::new();
-    trace.job(3, "term").succeeds();
-    let manual = fs::read_to_string(source("docs/observing.md")).unwrap();
-    let command = manual.lines().find(|line| line.starts_with("sed ")).unwrap();
-    std::os::unix::fs::symlink(trace.folder(), trace.scratch.join("trace")).unwrap();
-    Run::new("sh").args(["-c", command]).dir(trace.scratch.path()).succeeds();
+    let (output, merged) = (trace.job(3, "term").succeeds(), trace.folder().join("job.json"));
+    output.assert_stderr(&format!("the job's trace is {}", merged.display()));
+    let events = parse(&merged);
+    fs::remove_file(&merged).unwrap();
+    Run::tool("gaspi_info").arg("--merge-trace").arg(trace.folder()).succeeds();
+    assert_eq!(parse(&merged), events);
 
-    let events = parse(&trace.scratch.join("job.json"));
-    assert_eq!(events.len(), (0..3).map(|rank| trace.events(rank).len()).sum::<usize>());
+    // Each rank has one arrow, with its two ends.
+    assert_eq!(events.len(), (0..3).map(|rank| trace.events(rank).len() + 2).sum::<usize>());
     let tracks = named(&events, "thread_name").into_iter().map(|it| number(&it["tid"]) as u32);
     assert_eq!(tracks.collect::<BTreeSet<_>>().len(), 6);
     // Nobody leaves a barrier before all have entered it. The clocks agree to well under 100 us.
@@ -174,6 +223,45 @@ fn the_manuals_command_merges_the_ranks_onto_one_clock() {
     for (_, end) in &barriers {
         assert!(barriers.iter().all(|(start, _)| *start < end + 100.0), "{barriers:?}");
     }
+}
+
+/// For each arrow, the slices at its two ends.
+pub fn arrows(events: &[Value]) -> Vec<[&Value; 2]> {
+    let of_phase = |phase| events.iter().filter(move |event| text(&event["ph"]) == phase);
+    let slice_at = |end: &Value| {
+        let encloses = |slice: &&Value| {
+            let (start, stop) = span(slice);
+            slice["tid"] == end["tid"] && (start..=stop + 0.002).contains(&number(&end["ts"]))
+        };
+        of_phase("X").find(encloses).unwrap_or_else(|| panic!("no slice at {end:?}"))
+    };
+    let head = |tail: &Value| of_phase("f").find(|head| head["id"] == tail["id"]).unwrap();
+    of_phase("s").map(|tail| [slice_at(tail), slice_at(head(tail))]).collect()
+}
+
+fn an_arrow_leads_from_each_notification_to_its_wait(site: &Site) {
+    let (trace, heat) = (Trace::new(), Program::c("examples/heat.c").build());
+    site.job(4, heat).args(["16", "10", "30"]).env("GASPI_RS_TRACE", trace.folder()).succeeds();
+    let events = parse(&trace.folder().join("job.json"));
+    let arrows = arrows(&events);
+    assert_eq!(arrows.len(), 6 * 30);
+    let waits = arrows.iter().map(|[_, to]| (number(&to["tid"]) as u32, span(to).0.to_bits()));
+    assert_eq!(waits.collect::<BTreeSet<_>>().len(), arrows.len());
+    for [from, to] in arrows {
+        assert_eq!(text(&from["name"]), "gaspi_write_notify");
+        assert_eq!(text(&to["name"]), "gaspi_notify_waitsome");
+        assert_eq!(from["args"]["notification"], to["args"]["notification"]);
+        assert_eq!(number(&to["pid"]), (number(&from["args"]["rank"]) + 1.0) * 10_000.0);
+        assert!(span(from).0 < span(to).1 + 100.0, "{from:?} is after {to:?}");
+    }
+}
+in_layouts!(an_arrow_leads_from_each_notification_to_its_wait);
+
+#[test]
+fn merging_needs_a_trace() {
+    let scratch = Scratch::new();
+    let output = Run::tool("gaspi_info").arg("--merge-trace").arg(scratch.path()).fails();
+    output.assert_stderr("holds no rank's trace");
 }
 
 #[test]

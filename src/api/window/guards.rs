@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use super::lock::{Lock, Mode};
 use super::parts::Parts;
 use crate::api::number::{Number, Operation};
+use crate::observe::{Event, Kind, function};
 use crate::{Rank, Result, Timeout};
 
 /// The shared or exclusive lock of one member's part of a [`Window`](crate::Window), and the access that it gives.
@@ -31,7 +32,9 @@ impl<'a, T: Pod> LockGuard<'a, T> {
         mode: Mode,
         timeout: Timeout,
     ) -> Result<Self> {
-        let lock = Lock::acquire(&parts.group, &parts.memory, rank, mode, timeout)?;
+        let acquire = || Lock::acquire(&parts.group, &parts.memory, rank, mode, timeout);
+        let lock =
+            function!("Window::lock").observe(|_| Event::new(Kind::Lock).peer(rank), acquire)?;
         let poisons = mode == Mode::Exclusive && !thread::panicking();
         Ok(Self { parts, lock, released: false, poisons })
     }
@@ -59,7 +62,8 @@ impl<'a, T: Pod> LockGuard<'a, T> {
 
     /// Completes this rank's puts and accumulates on the window, and keeps the lock.
     pub fn flush(&self, timeout: impl Into<Timeout>) -> Result<()> {
-        self.parts.flush(timeout.into())
+        function!("LockGuard::flush")
+            .observe(|_| Event::new(Kind::Wait), || self.parts.flush(timeout.into()))
     }
 
     /// Completes this rank's puts and accumulates, then releases the lock. It reports one that
@@ -70,9 +74,15 @@ impl<'a, T: Pod> LockGuard<'a, T> {
 
     fn release(&mut self) -> Result<()> {
         self.released = true;
-        let flushed = self.parts.flush(Timeout::BLOCK);
-        let released = self.lock.release(self.poisons && thread::panicking());
-        flushed.and(released)
+        let target = self.lock.target;
+        function!("LockGuard::unlock").observe(
+            |_| Event::new(Kind::Lock).peer(target),
+            || {
+                let flushed = self.parts.flush(Timeout::BLOCK);
+                let released = self.lock.release(self.poisons && thread::panicking());
+                flushed.and(released)
+            },
+        )
     }
 }
 

@@ -18,6 +18,7 @@ use super::local::Local;
 use super::number::{Number, Operation};
 use super::time_left::time_left;
 use crate::error::{ensure, error};
+use crate::observe::{Event, Kind, function};
 use crate::timeout::Deadline;
 use crate::{Error, Rank, Result, Timeout, runtime};
 
@@ -117,12 +118,14 @@ impl<'job, T: Pod> Window<'job, T> {
 
     /// Collective: completes all members' accesses, and starts an epoch.
     pub fn fence(&mut self, timeout: impl Into<Timeout>) -> Result<()> {
-        self.synchronise(false, timeout.into())
+        function!("Window::fence")
+            .observe(|_| Event::new(Kind::Collective), || self.synchronise(false, timeout.into()))
     }
 
     /// Collective: completes all members' accesses, and starts no epoch, so that locks can be taken.
     pub fn final_fence(&mut self, timeout: impl Into<Timeout>) -> Result<()> {
-        self.synchronise(true, timeout.into())
+        function!("Window::final_fence")
+            .observe(|_| Event::new(Kind::Collective), || self.synchronise(true, timeout.into()))
     }
 
     /// In an epoch: copies `values` to the elements of `rank` from `index` on. The slice is free

@@ -12,6 +12,7 @@ use crate::api::local::Local;
 use crate::api::memory::Memory;
 use crate::error::ensure;
 use crate::memory::reduce_op::Combine;
+use crate::observe::{Event, Kind, function};
 use crate::{Rank, Result, Timeout, runtime};
 
 /// All members' parts of a window. Its callers make sure that an epoch or a lock allows an access.
@@ -36,7 +37,9 @@ impl<'job, T: Pod> Parts<'job, T> {
         );
         let kind = ObjectKind::Window(size_of::<T>());
         let header = lock::header_bytes(group.ranks().len());
-        let (memory, group) = Memory::new(group, kind, header, len, initial, timeout)?;
+        let create = || Memory::new(group, kind, header, len, initial, timeout);
+        let (memory, group) =
+            function!("Window::new").observe(|_| Event::new(Kind::SegmentCreate), create)?;
         Ok(Self { memory, group, header, elements: PhantomData })
     }
 
@@ -61,13 +64,24 @@ impl<'job, T: Pod> Parts<'job, T> {
         combine: Option<Combine>,
     ) -> Result<()> {
         let to = self.address(rank, index, values.len())?;
-        self.group.job.bounce_buffer.put(to, bytemuck::cast_slice(values), combine)
+        let (function, kind) = match combine {
+            None => (function!("Window::put"), Kind::Write),
+            Some(_) => (function!("Window::accumulate"), Kind::WriteList),
+        };
+        function.observe(
+            |_| Event::new(kind).peer(rank).bytes(size_of_val(values) as u64),
+            || self.group.job.bounce_buffer.put(to, bytemuck::cast_slice(values), combine),
+        )
     }
 
     #[inline]
     pub fn get(&self, rank: Rank, index: usize, values: &mut [T]) -> Result<()> {
         let from = self.address(rank, index, values.len())?;
-        self.group.job.bounce_buffer.get(from, bytemuck::cast_slice_mut(values))
+        let bytes = size_of_val(values) as u64;
+        function!("Window::get").observe(
+            |_| Event::new(Kind::Read).peer(rank).bytes(bytes),
+            || self.group.job.bounce_buffer.get(from, bytemuck::cast_slice_mut(values)),
+        )
     }
 
     pub fn flush(&self, timeout: Timeout) -> Result<()> {
@@ -78,11 +92,19 @@ impl<'job, T: Pod> Parts<'job, T> {
 impl Parts<'_, u64> {
     #[inline]
     pub fn fetch_add(&self, rank: Rank, index: usize, amount: u64) -> Result<u64> {
-        self.memory.fetch_add(rank, self.address(rank, index, 1)?.offset / 8, amount)
+        let word = self.address(rank, index, 1)?.offset / 8;
+        function!("Window::fetch_add").observe(
+            |_| Event::new(Kind::Atomic).peer(rank),
+            || self.memory.fetch_add(rank, word, amount),
+        )
     }
 
     #[inline]
     pub fn compare_swap(&self, rank: Rank, index: usize, expected: u64, new: u64) -> Result<u64> {
-        self.memory.compare_swap(rank, self.address(rank, index, 1)?.offset / 8, expected, new)
+        let word = self.address(rank, index, 1)?.offset / 8;
+        function!("Window::compare_swap").observe(
+            |_| Event::new(Kind::Atomic).peer(rank),
+            || self.memory.compare_swap(rank, word, expected, new),
+        )
     }
 }

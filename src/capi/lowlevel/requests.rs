@@ -86,7 +86,7 @@ pub extern "C" fn pgaspi_operation_submit(
                 GASPI_OP_NOTIFY => runtime.transfers.post_notification(post),
                 _ => runtime.transfers.post_one(post, &transfer),
             })?;
-            Ok((post.direction, if operation == GASPI_OP_NOTIFY { 0 } else { size }))
+            Ok((post, if operation == GASPI_OP_NOTIFY { 0 } else { size }))
         },
     )
 }
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn pgaspi_operation_list_submit(
             runtime.requests.submit(queue, timeout(timeout_ms), || {
                 runtime.transfers.post_list(post, transfers()?)
             })?;
-            Ok((post.direction, transfers()?.map(|transfer| transfer.size).sum()))
+            Ok((post, transfers()?.map(|transfer| transfer.size).sum()))
         },
     )
 }
@@ -223,13 +223,13 @@ fn post(
     Post { direction, rank, notification, queue, mode: Mode::Submitted { tag } }
 }
 
-fn event(posted: Option<&(Direction, u64)>, rank: u16, queue: u8) -> Event {
-    match posted {
-        Some(&(Direction::Read, size)) => Event::transfer(Kind::ReadList, rank, size, queue),
-        posted => {
-            Event::transfer(Kind::WriteList, rank, posted.map_or(0, |posted| posted.1), queue)
-        }
-    }
+fn event(posted: Option<&(Post, u64)>, rank: u16, queue: u8) -> Event {
+    let Some(&(post, size)) = posted else {
+        return Event::transfer(Kind::WriteList, rank, 0, queue);
+    };
+    let kind = if post.direction == Direction::Read { Kind::ReadList } else { Kind::WriteList };
+    let event = Event::transfer(kind, rank, size, queue);
+    post.notification.map_or(event, |it| event.notifying(it.segment, it.id))
 }
 
 weak_aliases! {

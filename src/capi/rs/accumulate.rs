@@ -39,8 +39,14 @@ pub unsafe extern "C" fn pgaspi_rs_accumulate(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_accumulate).observed(
+        let fast_how = how.as_ref().ok().copied();
+        call!(gaspi_rs_accumulate).hot(
             |size| Event::transfer(Kind::WriteList, rank, size.copied().unwrap_or(0), queue),
+            || {
+                let how = fast_how?;
+                let transfer = in_bytes(elements, how);
+                fast_path::accumulate(rank, &transfer, how, queue).then_some(transfer.size)
+            },
             |runtime| {
                 let how = how?;
                 let transfer = in_bytes(elements, how);

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 
 use crate::capi::arguments::not_null;
 use crate::capi::prelude::*;
-use crate::capi::standard::collectives::reduction;
+use crate::capi::standard::collectives::{reduction, reduction_event};
 
 /// Copies size bytes from the buffer of the rank root into the buffers of the other members.
 ///
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn pgaspi_rs_broadcast(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_broadcast).observed(
-        |_| event(group, size),
+        |_| Event::collective(group, size),
         |runtime| {
             check_buffer(buffer, size, "buffer")?;
             // SAFETY: the caller's buffer has `size` bytes.
@@ -49,7 +49,7 @@ pub unsafe extern "C" fn pgaspi_rs_allgather(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_allgather).observed(
-        |_| event(group, size),
+        |_| Event::collective(group, size),
         |runtime| {
             check_buffers(send, receive, size)?;
             // SAFETY: the caller's `send` has one block, and its `receive` one for each member.
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn pgaspi_rs_alltoall(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_alltoall).observed(
-        |_| event(group, size),
+        |_| Event::collective(group, size),
         |runtime| {
             check_buffers(send, receive, size)?;
             // SAFETY: the caller's buffers have a block for each member.
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn pgaspi_rs_allreduce(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_allreduce).observed(
-        |_| Event::new(Kind::Collective).detail("group", group).detail("count", count),
+        |_| reduction_event(group, count, datatype),
         |runtime| {
             check_buffers(send, receive, count)?;
             let (operation, datatype) = reduction(operation, datatype)?;
@@ -126,7 +126,7 @@ pub extern "C" fn pgaspi_rs_fence(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     call!(gaspi_rs_fence).observed(
-        |_| Event::new(Kind::Collective).detail("group", group.get()),
+        |_| Event::collective(group.get(), 0),
         |runtime| runtime.collectives.fence(group.get(), timeout(timeout_ms)),
     )
 }
@@ -140,10 +140,6 @@ fn check_buffer(buffer: *const c_void, size: u64, name: &str) -> Result<()> {
 fn check_buffers(send: *const c_void, receive: *const c_void, size: u64) -> Result<()> {
     check_buffer(send, size, "send")?;
     check_buffer(receive, size, "receive")
-}
-
-fn event(group: u8, size: u64) -> Event {
-    Event::new(Kind::Collective).detail("group", group).detail("size", size)
 }
 
 weak_aliases! {

@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 
 use crate::capi::arguments::not_null;
 use crate::capi::prelude::*;
-use crate::capi::standard::collectives::reduction;
+use crate::capi::standard::collectives::{reduction, reduction_event};
 
 /// The colour by which gaspi_rs_group_split puts the members of each node together.
 pub const GASPI_RS_COLOUR_NODE: c_int = -2147483647;
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn pgaspi_rs_reduce(
 ) -> gaspi_return_t {
     let (root, group, timeout) = (root.get(), group.get(), timeout(timeout_ms));
     call!(gaspi_rs_reduce).observed(
-        |_| event(group).detail("count", count),
+        |_| reduction_event(group, count, datatype),
         |runtime| {
             let ((operation, datatype), collectives) =
                 (reduction(operation, datatype)?, &runtime.collectives);
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn pgaspi_rs_scan(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_scan).observed(
-        |_| event(group).detail("count", count),
+        |_| reduction_event(group, count, datatype),
         |runtime| {
             let ((operation, datatype), collectives) =
                 (reduction(operation, datatype)?, &runtime.collectives);
@@ -97,7 +97,8 @@ pub unsafe extern "C" fn pgaspi_rs_allgatherv(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_allgatherv).observed(
-        |_| event(group),
+        // SAFETY: a call that has succeeded had a size for each member.
+        |done| unsafe { uneven_event(group, done.map(|()| sizes)) },
         |runtime| {
             not_null(sizes, "sizes")?;
             // SAFETY: the caller has a size for each member, and buffers of those sizes.
@@ -124,7 +125,8 @@ pub unsafe extern "C" fn pgaspi_rs_alltoallv(
 ) -> gaspi_return_t {
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_rs_alltoallv).observed(
-        |_| event(group),
+        // SAFETY: a call that has succeeded had a size for each member.
+        |done| unsafe { uneven_event(group, done.map(|()| send_sizes)) },
         |runtime| {
             not_null(send_sizes, "send_sizes")?;
             not_null(receive_sizes, "receive_sizes")?;
@@ -157,7 +159,7 @@ pub extern "C" fn pgaspi_rs_group_split(
     let (group, colour) =
         (group.get(), Some(colour).filter(|colour| *colour != GASPI_RS_COLOUR_NODE));
     call!(gaspi_rs_group_split).observed(
-        |_| event(group),
+        |_| Event::collective(group, 0),
         |runtime| {
             result.check("result")?;
             runtime
@@ -168,8 +170,14 @@ pub extern "C" fn pgaspi_rs_group_split(
     )
 }
 
-fn event(group: u8) -> Event {
-    Event::new(Kind::Collective).detail("group", group)
+/// # Safety
+/// `sizes` has an element for each member of the group.
+unsafe fn uneven_event(group: u8, sizes: Option<*const u64>) -> Event {
+    let members = runtime::with(|runtime| Ok(runtime.groups.ranks(group)?.len())).unwrap_or(0);
+    // SAFETY: the caller vouches for the length.
+    let size = |sizes: *const u64, member| unsafe { sizes.add(member).read_unaligned() };
+    let total = |sizes| (0..members).map(|member| size(sizes, member)).fold(0, u64::saturating_add);
+    Event::collective(group, sizes.map_or(0, total))
 }
 
 weak_aliases! {

@@ -37,8 +37,10 @@ pub unsafe extern "C" fn pgaspi_rs_put(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_put).observed(
-            |_| write_event(to.rank, size, notification, queue),
+        call!(gaspi_rs_put).hot(
+            |_| write_event((to.rank, to.segment), size, notification, queue),
+            // SAFETY: as above.
+            || unsafe { fast_path::put(bytes, to, notification, queue) }.then_some(()),
             |runtime| {
                 check_memory(source, size, "source")?;
                 // SAFETY: the caller keeps the source until its wait.
@@ -68,8 +70,10 @@ pub unsafe extern "C" fn pgaspi_rs_get(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_get).observed(
+        call!(gaspi_rs_get).hot(
             |_| Event::transfer(Kind::Read, from.rank, size, queue),
+            // SAFETY: as above.
+            || unsafe { fast_path::get(bytes, from, queue) }.then_some(()),
             |runtime| {
                 check_memory(destination, size, "destination")?;
                 // SAFETY: the caller keeps the destination until its wait.
@@ -106,7 +110,14 @@ pub unsafe extern "C" fn pgaspi_rs_write_strided(
     let (rank, queue) = (rank.get(), queue.get());
     let notification = (notification_id.wide(), notification_value);
     call!(gaspi_rs_write_strided).observed(
-        |size| write_event(rank, size.copied().unwrap_or(0), notification, queue),
+        |size| {
+            write_event(
+                (rank, first.remote_segment),
+                size.copied().unwrap_or(0),
+                notification,
+                queue,
+            )
+        },
         |runtime| {
             // SAFETY: the caller gives each array `levels` elements.
             let levels = unsafe { read_levels(levels, counts, strides_local, strides_remote) }?;
@@ -163,10 +174,15 @@ pub extern "C" fn pgaspi_rs_segment_peer_ptr(
     })
 }
 
-fn write_event(rank: crate::Rank, size: u64, (id, value): (u32, u32), queue: u8) -> Event {
+fn write_event(
+    (rank, segment): (crate::Rank, u8),
+    size: u64,
+    (id, value): (u32, u32),
+    queue: u8,
+) -> Event {
     match value {
         0 => Event::transfer(Kind::Write, rank, size, queue),
-        _ => Event::transfer(Kind::WriteNotify, rank, size, queue).detail("notification", id),
+        _ => Event::transfer(Kind::WriteNotify, rank, size, queue).notifying(segment, id),
     }
 }
 

@@ -27,8 +27,13 @@ pub extern "C" fn pgaspi_atomic_fetch_add(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_atomic_fetch_add).observed(
+        call!(gaspi_atomic_fetch_add).hot(
             |_| event(segment, offset, rank),
+            || {
+                (!val_old.is_null()).then_some(())?;
+                fast_path::fetch_add(segment, offset, rank, val_add)
+                    .map(|old| val_old.store_unless_null(old))
+            },
             |runtime| {
                 check_output(runtime, segment, offset, rank, val_old)?;
                 let old = runtime.atomics.fetch_add(
@@ -66,8 +71,13 @@ pub extern "C" fn pgaspi_atomic_compare_swap(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_atomic_compare_swap).observed(
+        call!(gaspi_atomic_compare_swap).hot(
             |_| event(segment, offset, rank),
+            || {
+                (!val_old.is_null()).then_some(())?;
+                fast_path::compare_swap(segment, offset, rank, comparator, val_new)
+                    .map(|old| val_old.store_unless_null(old))
+            },
             |runtime| {
                 check_output(runtime, segment, offset, rank, val_old)?;
                 let timeout = timeout(timeout_ms);

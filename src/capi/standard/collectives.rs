@@ -39,7 +39,7 @@ pub unsafe extern "C" fn pgaspi_allreduce(
     let (send, receive) = (buffer_send.cast_const().cast(), buffer_receive.cast());
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_allreduce).observed(
-        |_| event(group, num),
+        |_| reduction_event(group, num.into(), datatyp),
         |runtime| {
             not_null(send, "buffer_send")?;
             not_null(receive, "buffer_receive")?;
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn pgaspi_allreduce_user(
     let (send, receive) = (buffer_send.cast_const().cast(), buffer_receive.cast());
     let (group, timeout) = (group.get(), timeout(timeout_ms));
     call!(gaspi_allreduce_user).observed(
-        |_| event(group, num),
+        |_| Event::collective(group, element_size.saturating_mul(num.into())),
         |runtime| {
             not_null(send, "buffer_send")?;
             not_null(receive, "buffer_receive")?;
@@ -129,8 +129,9 @@ fn outcome(code: Code<gaspi_return_t>) -> Result<()> {
     }
 }
 
-fn event(group: gaspi_group_t, num: gaspi_number_t) -> Event {
-    Event::new(Kind::Collective).detail("group", group).detail("elements", num)
+pub fn reduction_event(group: u8, count: u64, datatype: Code<gaspi_datatype_t>) -> Event {
+    let element = Datatype::from_code(datatype.get() as u32).map_or(0, |it| it.size() as u64);
+    Event::collective(group, count.saturating_mul(element))
 }
 
 weak_aliases! {

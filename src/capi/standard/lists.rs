@@ -28,8 +28,9 @@ pub unsafe extern "C" fn pgaspi_write_list(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_write_list).observed(
+        call!(gaspi_write_list).hot(
             |posted| list.event(Kind::WriteList, rank, queue, posted.is_some()),
+            || list.try_post_fast(Direction::Write, rank, None, queue).then_some(()),
             |runtime| {
                 runtime.transfers.write_list(rank, list.transfers(runtime, queue)?, None, queue)
             },
@@ -61,8 +62,9 @@ pub unsafe extern "C" fn pgaspi_read_list(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_read_list).observed(
+        call!(gaspi_read_list).hot(
             |posted| list.event(Kind::ReadList, rank, queue, posted.is_some()),
+            || list.try_post_fast(Direction::Read, rank, None, queue).then_some(()),
             |runtime| {
                 runtime.transfers.read_list(rank, list.transfers(runtime, queue)?, None, queue)
             },
@@ -101,11 +103,11 @@ pub unsafe extern "C" fn pgaspi_write_list_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_write_list_notify).observed(
+        call!(gaspi_write_list_notify).hot(
             |posted| {
-                list.event(Kind::WriteList, rank, queue, posted.is_some())
-                    .detail("notification", id)
+                list.event(Kind::WriteList, rank, queue, posted.is_some()).notifying(segment, id)
             },
+            || list.try_post_fast(Direction::Write, rank, notification, queue).then_some(()),
             |runtime| {
                 ensure!(notification_value != 0, NotificationValue, "the notification value is 0");
                 runtime.transfers.write_list(
@@ -148,10 +150,11 @@ pub unsafe extern "C" fn pgaspi_read_list_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_read_list_notify).observed(
+        call!(gaspi_read_list_notify).hot(
             |posted| {
-                list.event(Kind::ReadList, rank, queue, posted.is_some()).detail("notification", id)
+                list.event(Kind::ReadList, rank, queue, posted.is_some()).notifying(segment, id)
             },
+            || list.try_post_fast(Direction::Read, rank, notification, queue).then_some(()),
             |runtime| {
                 runtime.transfers.read_list(
                     rank,

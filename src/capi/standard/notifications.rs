@@ -25,8 +25,9 @@ pub extern "C" fn pgaspi_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_notify).observed(
-            |_| Event::transfer(Kind::Other, rank, 0, queue).detail("notification", id),
+        call!(gaspi_notify).hot(
+            |_| Event::transfer(Kind::Other, rank, 0, queue).notifying(segment, id),
+            || fast_path::notify(rank, Notification { segment, id, value }, queue).then_some(()),
             |runtime| runtime.transfers.notify(rank, Notification { segment, id, value }, queue),
         )
     })
@@ -55,14 +56,14 @@ pub extern "C" fn pgaspi_notify_waitsome(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_notify_waitsome).serving(
+        call!(gaspi_notify_waitsome).serving_hot(
             timeout(timeout_ms),
-            |found: Option<&Option<u32>>| {
-                let event = Event::new(Kind::WaitSome).detail("segment", segment);
-                match found {
-                    Some(&Some(id)) => event.detail("notification", id),
-                    _ => event.detail("begin", begin),
-                }
+            |found: Option<&Option<u32>>| Event::waitsome(segment, begin, found.copied().flatten()),
+            || {
+                (!first_id.is_null()).then_some(())?;
+                let id = fast_path::notify_waitsome(segment, begin, num, timeout_ms == 0)?;
+                first_id.store_unless_null(id as gaspi_notification_id_t);
+                Some(Some(id))
             },
             |runtime| {
                 let too_many = ABI_1_5 && num > 1 << 16;
@@ -105,10 +106,11 @@ pub extern "C" fn pgaspi_notify_reset(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_notify_reset).observed(
-            |old| {
-                let kind = if old == Some(&0) { Kind::EmptyPoll } else { Kind::Other };
-                Event::new(kind).detail("segment", segment).detail("notification", id)
+        call!(gaspi_notify_reset).hot(
+            |old| Event::reset(segment, id, old.copied()),
+            || {
+                fast_path::notify_reset(segment, id)
+                    .inspect(|old| old_notification_val.store_unless_null(*old))
             },
             |runtime| {
                 let old = runtime.notifications.reset(segment, id)?;

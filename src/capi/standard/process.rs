@@ -26,8 +26,7 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
         let config = configuration::accepted();
         runtime::init(&config.limits(), timeout(timeout_ms))?;
         let identity = runtime::identity().ok_or(ErrorKind::NotInitialized)?;
-        let ready = numa::pin_if_asked(identity.local_rank)
-            .and_then(|()| observe::begin(identity.rank, identity.size));
+        let ready = numa::pin_if_asked(identity.local_rank);
         if ready.is_err() {
             // A failed init leaves the library down. The first error is the one to report.
             let _ = runtime::term(timeout(timeout_ms));
@@ -45,14 +44,7 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
 /// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_proc_term(timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
-    call!(gaspi_proc_term).run(|| {
-        let outcome = runtime::term(timeout(timeout_ms));
-        // A term that fails to deliver something has still left the job.
-        if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotInitialized) {
-            observe::end();
-        }
-        outcome
-    })
+    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)))
 }
 
 /// Stores the caller's rank. Safe in a signal handler.

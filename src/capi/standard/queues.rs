@@ -17,8 +17,9 @@ pub extern "C" fn pgaspi_wait(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_wait).observed(
+        call!(gaspi_wait).hot(
             |_| Event::new(Kind::Wait).detail("queue", queue),
+            || fast_path::wait(queue).then_some(()),
             |runtime| runtime.queues.wait(queue, timeout(timeout_ms)),
         )
     })

@@ -4,7 +4,7 @@
 use std::ffi::c_ulong;
 
 use crate::capi::prelude::*;
-use crate::observe::counters::{self, Counter};
+use crate::observe::counters::Counter;
 
 /// Stops counting with level 0, and goes on with any other. The level starts at 1.
 ///
@@ -13,7 +13,7 @@ use crate::observe::counters::{self, Counter};
 pub extern "C" fn pgaspi_statistic_verbosity_level(
     verbosity_level: gaspi_number_t,
 ) -> gaspi_return_t {
-    counters::set_paused(verbosity_level == 0);
+    observe::set_paused(verbosity_level == 0);
     GASPI_SUCCESS
 }
 

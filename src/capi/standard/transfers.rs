@@ -29,8 +29,9 @@ pub extern "C" fn pgaspi_write(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_write).observed(
+        call!(gaspi_write).hot(
             |_| Event::transfer(Kind::Write, rank, size, queue),
+            || fast_path::write(rank, &transfer, queue).then_some(()),
             |runtime| runtime.transfers.write(rank, &transfer, queue),
         )
     })
@@ -57,8 +58,9 @@ pub extern "C" fn pgaspi_read(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_read).observed(
+        call!(gaspi_read).hot(
             |_| Event::transfer(Kind::Read, rank, size, queue),
+            || fast_path::read(rank, &transfer, queue).then_some(()),
             |runtime| runtime.transfers.read(rank, &transfer, queue),
         )
     })
@@ -88,8 +90,15 @@ pub extern "C" fn pgaspi_write_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_write_notify).observed(
-            |_| Event::transfer(Kind::WriteNotify, rank, size, queue).detail("notification", id),
+        call!(gaspi_write_notify).hot(
+            |_| {
+                Event::transfer(Kind::WriteNotify, rank, size, queue)
+                    .notifying(transfer.remote_segment, id)
+            },
+            || {
+                fast_path::write_notify(rank, &transfer, id, notification_value, queue)
+                    .then_some(())
+            },
             |runtime| {
                 runtime.transfers.write_notify(rank, &transfer, id, notification_value, queue)
             },
@@ -118,8 +127,12 @@ pub extern "C" fn pgaspi_read_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_read_notify).observed(
-            |_| Event::transfer(Kind::ReadNotify, rank, size, queue).detail("notification", id),
+        call!(gaspi_read_notify).hot(
+            |_| {
+                Event::transfer(Kind::ReadNotify, rank, size, queue)
+                    .notifying(transfer.local_segment, id)
+            },
+            || fast_path::read_notify(rank, &transfer, id, queue).then_some(()),
             |runtime| runtime.transfers.read_notify(rank, &transfer, id, queue),
         )
     })

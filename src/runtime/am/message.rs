@@ -45,6 +45,8 @@ wire_enum! {
         18 => EagerNoCredit { id: u64, tag: u64 },
         /// The sender has purged its passive message.
         19 => Cancel { id: u64 },
+        /// In the checking mode: the sender is about to set a notification, in this call.
+        31 => Notifying { segment: u8, generation: u64, id: u32, value: u32, call: String },
     }
 }
 

@@ -63,6 +63,10 @@ impl UnexpectedQueue {
         self.length.store(messages.len(), Relaxed);
     }
 
+    pub fn envelopes(&self) -> Vec<Envelope> {
+        lock(&self.messages).iter().map(|(envelope, _)| *envelope).collect()
+    }
+
     pub fn peek(&self, selector: Selector) -> Option<Envelope> {
         let messages = lock(&self.messages);
         messages.iter().map(|(envelope, _)| *envelope).find(|envelope| selector.matches(*envelope))

@@ -116,6 +116,11 @@ impl Passive {
         self.rendezvous.purge_passive().into_iter().try_for_each(cancel)
     }
 
+    /// The sender and the size of each message that waits for a receive.
+    pub fn unreceived(&self) -> Vec<(Rank, u64)> {
+        lock(&self.received).iter().map(|it| (it.sender, it.bytes.len() as u64)).collect()
+    }
+
     pub fn on_cancel(&self, sender: Rank, id: u64) {
         lock(&self.received).retain(|message| (message.sender, message.id) != (sender, id));
     }

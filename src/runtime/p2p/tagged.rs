@@ -71,6 +71,11 @@ impl Tagged {
         }
     }
 
+    /// The messages that wait for a receive.
+    pub fn unreceived(&self) -> Vec<Envelope> {
+        self.unexpected.envelopes()
+    }
+
     /// Sends bytes of a segment. Up to 4 KiB may succeed before the receive; after a timeout the
     /// same call again waits for the same message.
     pub fn send(

@@ -4,6 +4,7 @@ pub mod atomics;
 pub mod delivery;
 pub mod notifications;
 pub mod operation;
+mod path_count;
 pub mod post;
 pub mod queue;
 mod request_log;

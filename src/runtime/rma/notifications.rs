@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{ensure, error};
+use crate::observe::{check, is_checking};
 use crate::runtime::context::Context;
 use crate::runtime::segments::table::SegmentTable;
 use crate::runtime::wait;
@@ -51,6 +52,9 @@ impl Notifications {
         }
         let local = Arc::clone(local);
         drop(guard);
+        if is_checking() && timeout == Timeout::BLOCK {
+            check::refusals::thread_blocks();
+        }
         wait::until(&self.context, local.notifications().event, &Deadline::new(timeout), |poll| {
             let found = local.find(range.clone());
             if found.is_none() && poll.check_failures {
@@ -77,6 +81,8 @@ impl Notifications {
         drop(guard);
         if value == 0 {
             wait::after_empty_poll(&self.context);
+        } else if is_checking() {
+            check::notifications::taken(check::notifications::Cell { segment, id });
         }
         Ok(value)
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::notifications::no_such_notification;
 use super::operation::{Mode, Notification, Post, Transfer};
+use super::path_count::count_path;
 use super::queue::{Queue, Queues};
 use crate::error::{ensure, error};
 use crate::memory::reduce_op::Combine;
+use crate::runtime::checks;
 use crate::runtime::context::Context;
 use crate::runtime::segments::table::SegmentTable;
 use crate::sync::epoch::Guard;
@@ -16,7 +18,7 @@ use crate::transport::Ticket;
 use crate::transport::operation::{Action, Operation};
 use crate::transport::request::{Direction, Failure};
 use crate::transport::shm::node::WaitChannel;
-use crate::{ErrorKind, Rank, Result};
+use crate::{ErrorKind, Rank, Result, observe};
 
 /// The operations of the longest list, with its notification.
 const LIST_OPERATIONS: usize = 256;
@@ -157,7 +159,8 @@ impl Transfers {
         let mut operation = self.operation(guard, post, transfer)?;
         let is_valid = matches!(post.mode, Mode::Plain)
             && (1..=self.context.config.transfer_size_max).contains(&transfer.size)
-            && transport.is_current(post.rank, operation.remote);
+            && transport.is_current(post.rank, operation.remote)
+            && !observe::is_checking();
         is_valid.then_some(())?;
         if let Some(Notification { id, value, .. }) = post.notification {
             let count = match post.direction {
@@ -168,6 +171,7 @@ impl Transfers {
         }
         let queue = self.queues.get(post.queue)?;
         let ahead = queue.reserve(1)?;
+        count_path(&self.context, post.rank, operation.remote, operation.size);
         let ticket =
             transport.post::<2>(&*self.table, post.queue, post.rank, iter::once(operation));
         if !ticket.has_succeeded() {
@@ -299,7 +303,7 @@ impl Transfers {
         &self,
         guard: &Guard,
         post: Post,
-        list: impl Iterator<Item = Transfer>,
+        list: impl Iterator<Item = Transfer> + Clone,
         queue: &Queue,
         slots: u32,
     ) -> Result<()> {
@@ -311,6 +315,12 @@ impl Transfers {
             _ if is_empty => return Ok(()),
             _ => (None, slots, queue.reserve(slots)),
         };
+        if observe::is_checking() {
+            match ahead {
+                Some(_) => checks::post_accepted(&self.context, &self.table, post, list.clone()),
+                None => checks::post_refused(post, list.clone().next()),
+            }
+        }
         let ahead = ahead.ok_or(ErrorKind::QueueFull)?;
 
         // A segment may have been replaced since the checks. Then a write is dropped, and a read fails.
@@ -319,7 +329,7 @@ impl Transfers {
             let operation = self.operation(guard, post, &transfer);
             is_unserved
                 .set(is_unserved.get() || operation.is_none() && post.direction == Direction::Read);
-            operation
+            operation.inspect(|it| count_path(&self.context, post.rank, it.remote, it.size))
         });
         let notifying = self.notifying(guard, post).into_iter().filter(|_| !is_unserved.get());
         let transport = &self.context.transport;

@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::request_log::RequestLog;
 use crate::config::QUEUE_MAX;
 use crate::error::error;
+use crate::observe::{check, is_checking};
 use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::sync::biased::Biased;
@@ -228,6 +229,7 @@ impl Queues {
 
     pub fn complete(&self, id: u8, deadline: &Deadline) -> Result<()> {
         let (queue, transport) = (self.existing(id)?, &self.context.transport);
+        let checked = is_checking().then(|| check::wait_begins(id));
         // Posts that come during the wait are not waited for, and keep their slots.
         let (slots, last) = (queue.untagged(), queue.log.lock().last_number());
         let (mut mark, event) = (transport.mark(id), transport.event(WaitChannel::Progress));
@@ -242,6 +244,9 @@ impl Queues {
                 })
             }))
         })?;
+        if let Some(last) = checked {
+            check::buffers::completed(id, last);
+        }
         // As in `try_wait_fast`. It also pairs with the fence of a submit that goes to sleep.
         fence(SeqCst);
         if queue.attention.load(Relaxed) & HAS_SUBMITTERS != 0 {
@@ -259,6 +264,9 @@ impl Queues {
 
     fn empty(&self, id: u8, discard: bool) -> Result<()> {
         let queue = self.existing(id)?;
+        if is_checking() {
+            check::stop_watching(id);
+        }
         queue.with_log(|log| {
             self.context.transport.purge(id, discard);
             let tagged = log.clear();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::queue::{Queue, Queues};
+use crate::observe::{check, is_checking};
 use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::timeout::Deadline;
@@ -67,6 +68,9 @@ impl Requests {
         timeout: Timeout,
         mut hand_out: impl FnMut(Completion),
     ) -> Result<()> {
+        if is_checking() {
+            check::stop_watching(id);
+        }
         let mut wanted = limit;
         wait::until(
             &self.context,

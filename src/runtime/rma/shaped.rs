@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use super::notifications::no_such_notification;
-use super::operation::Transfer;
+use super::operation::{Notification, Post, Transfer};
+use super::path_count::count_path;
 use super::queue::{Queue, Queues};
 use crate::error::error;
 use crate::memory::strided::{Level, Shape};
+use crate::observe::is_checking;
+use crate::runtime::checks;
 use crate::runtime::context::Context;
 use crate::runtime::segments::table::SegmentTable;
 use crate::sync::epoch::Guard;
@@ -167,7 +170,24 @@ impl ShapedTransfers {
             size: shape.block(),
             notification,
         };
-        let ahead = slots.reserve(1).ok_or(ErrorKind::QueueFull)?;
+        let ahead = slots.reserve(1);
+        if is_checking() {
+            let segment = first.remote_segment;
+            let notification = notification.map(|(id, value)| Notification { segment, id, value });
+            let post = Post::plain(direction, rank, notification, queue);
+            match ahead {
+                Some(_) => checks::shaped_post_accepted(
+                    &self.context,
+                    &self.table,
+                    post,
+                    local,
+                    (first, shape),
+                ),
+                None => checks::post_refused(post, Some(*first)),
+            }
+        }
+        let ahead = ahead.ok_or(ErrorKind::QueueFull)?;
+        count_path(&self.context, rank, remote, shape.size());
         let ticket =
             self.context.transport.post_shaped(&*self.table, queue, rank, operation, shape);
         if !ticket.has_succeeded() {

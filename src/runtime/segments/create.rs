@@ -6,10 +6,12 @@ use std::time::Duration;
 use super::exchange::Exchange;
 use super::table::SegmentTable;
 use crate::error::{ensure, error};
+use crate::observe;
 use crate::peer_state::PeerState;
 use crate::runtime::am::message::ActiveMessage;
 use crate::runtime::am::rpc::Rpc;
 use crate::runtime::am::send::am_send;
+use crate::runtime::checks;
 use crate::runtime::coll::Groups;
 use crate::runtime::context::Context;
 use crate::runtime::wait;
@@ -233,6 +235,10 @@ impl Segments {
 
     /// Deletes a segment of this rank. Peers' later writes to it are dropped and their reads fail.
     pub fn delete(&self, id: u8) -> Result<()> {
+        if observe::is_checking() {
+            checks::catch_up(&self.context);
+            checks::segment_ends(&self.table, id, "when the segment is deleted");
+        }
         let segment = self.unlist_segment(&mut lock(&self.state), id)?;
         // This may wait for other nodes, so the state is free again by now.
         let outcome = self.context.transport.withdraw(&segment);

@@ -109,6 +109,9 @@ impl RankProcess {
                     uplink.send(&Report::FailureHandled { rank });
                 }
                 Ok(Some(FromRank::Abort { status })) => uplink.send(&Report::Aborted { status }),
+                Ok(Some(FromRank::Observed { observation })) => {
+                    uplink.send(&Report::Observed { rank: self.rank, observation });
+                }
                 Ok(Some(FromRank::Goodbye)) => self.disconnect(true, uplink),
                 Ok(Some(_)) | Err(_) => self.disconnect(false, uplink),
             }

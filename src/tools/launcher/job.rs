@@ -12,6 +12,7 @@ use super::console;
 use super::context::Context;
 use super::events::{self, Event, TIMEOUT_STATUS};
 use super::host::Host;
+use super::observations::Observations;
 use super::placement::{Placement, Route};
 use super::rank_table::{self, RankState, Stage, name_ranks};
 use super::slurm_step::SlurmStep;
@@ -52,6 +53,7 @@ pub struct Job {
     ranks: Vec<RankState>,
     running: usize,
     allgather: Allgather,
+    observations: Observations,
     status_query: Option<StatusQuery>,
     timers: Timers,
     /// After Ctrl-Z, the hosts that have yet to confirm that their ranks are stopped.
@@ -117,6 +119,7 @@ impl Job {
             ranks,
             running: size,
             allgather: Allgather::new(size),
+            observations: Observations::default(),
             status_query: None,
             timers: Timers::default(),
             suspending: None,
@@ -152,6 +155,7 @@ impl Job {
         if let Some(step) = self.step {
             step.finish();
         }
+        self.observations.present(self.ranks.len(), &self.context.console);
         match self.aborted {
             Some(abort) => abort.status.into(),
             None if rank_table::succeeded(&self.ranks) => ExitCode::SUCCESS,
@@ -243,6 +247,9 @@ impl Job {
                 self.answer(answers);
             }
             Report::Ended { rank, ending } if is_its(rank) => self.rank_ended(rank, ending),
+            Report::Observed { rank, observation } if is_its(rank) => {
+                self.observations.add(rank, observation);
+            }
             Report::FailureHandled { rank } => {
                 if let Some(entry) = self.ranks.get_mut(usize::from(rank)) {
                     entry.handled = true;

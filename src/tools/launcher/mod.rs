@@ -12,6 +12,7 @@ mod environment;
 mod events;
 mod host;
 mod job;
+mod observations;
 mod options;
 mod placement;
 mod rank_table;

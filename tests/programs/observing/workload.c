@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -116,6 +118,31 @@ static void poll_often(void)
     }
 }
 
+static _Atomic int blocked_thread;
+
+static void *wait_for_ever(void *unused)
+{
+    gaspi_notification_id_t id;
+    /* The thread's first call may sleep before it counts as begun. */
+    CHECK(gaspi_notify_waitsome(0, 200, 1, &id, GASPI_TEST) == GASPI_TIMEOUT);
+    blocked_thread = syscall(SYS_gettid);
+    gaspi_notify_waitsome(0, 200, 1, &id, GASPI_BLOCK);
+    return unused;
+}
+
+/* It sleeps only inside its call. */
+static int blocked_thread_sleeps(void)
+{
+    char path[64], state = 0;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", blocked_thread);
+    FILE *file = fopen(path, "r");
+    if (file != NULL) {
+        CHECK(fscanf(file, "%*d %*s %c", &state) == 1);
+        fclose(file);
+    }
+    return state == 'S';
+}
+
 int main(int argc, char **argv)
 {
     gaspi_rank_t size;
@@ -137,6 +164,25 @@ int main(int argc, char **argv)
         counters();
     if (MODE("poll"))
         poll_often();
+    if (MODE("print"))
+        gaspi_statistic_print_counters();
+    if (MODE("bound")) {
+        OK(gaspi_write(0, 0, next, 3, 0, 8, 0, GASPI_BLOCK));
+        OK(gaspi_wait(0, GASPI_BLOCK));
+        barrier();
+    }
+    if (MODE("lose")) {
+        barrier();
+        if (rank == 1)
+            raise(SIGKILL);
+    }
+    if (MODE("blocked")) {
+        pthread_t thread;
+        CHECK(pthread_create(&thread, NULL, wait_for_ever, NULL) == 0);
+        while (!blocked_thread_sleeps())
+            usleep(1000);
+        return 0;
+    }
     if (MODE("fork")) {
         if (fork() == 0)
             exit(0);

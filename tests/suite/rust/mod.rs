@@ -12,8 +12,10 @@ use std::env;
 
 use gaspi_rs::{ErrorKind, Job, Rank, Result, Timeout};
 
-use crate::harness::{Output, Run, Site};
+use crate::harness::{Output, Run, Scratch, Site};
 use crate::in_layouts;
+use crate::mistakes::findings;
+use crate::observing::{arrows, parse, row, text};
 
 const BLOCK: Timeout = Timeout::BLOCK;
 const SCENARIO: &str = "RUST_API_SCENARIO";
@@ -76,6 +78,27 @@ fn run(site: &Site, ranks: usize, scenario: &str) -> Output {
 fn assert_finished(output: &Output, ranks: usize) {
     assert_eq!(output.stdout.matches("scenario finished").count(), ranks, "{output}");
 }
+
+fn everything_is_observed(site: &Site) {
+    let scratch = Scratch::new();
+    let job = job(site, 2, "everything").env("GASPI_RS_STATS", "1").env("GASPI_RS_CHECK", "1");
+    let output = job.env("GASPI_RS_TRACE", scratch.path()).succeeds();
+    assert_eq!(findings(&output), [""; 0]);
+    for name in [
+        "Queue::write",
+        "Segment::fetch_add",
+        "Job::send",
+        "Group::allreduce",
+        "Window::put",
+        "Window::lock",
+    ] {
+        assert_ne!(row(&output, name)[0], "-");
+    }
+    let events = parse(&scratch.join("job.json"));
+    let mut ends = arrows(&events).into_iter().map(|ends| ends.map(|slice| text(&slice["name"])));
+    assert!(ends.any(|ends| ends == ["Queue::write_notify", "Segment::wait_notification"]));
+}
+in_layouts!(everything_is_observed: node = Node, fabric = CondaFabric);
 
 fn everything(site: &Site) {
     for ranks in [1, 2, 3, 5, 8] {

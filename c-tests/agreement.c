@@ -33,10 +33,12 @@ static void some_member_says(const char *words, gaspi_return_t code, gaspi_group
 
 CASE(a_reduction_names_what_differs, 2, 0) {
     DISAGREE("MAX", gaspi_allreduce(in, out, 1, odd ? GASPI_OP_MAX : SUM, LONG, group, BLOCK));
-    DISAGREE("DOUBLE", gaspi_allreduce(in, out, 1, SUM, odd ? GASPI_TYPE_DOUBLE : LONG, group, BLOCK));
+    DISAGREE("DOUBLE",
+             gaspi_allreduce(in, out, 1, SUM, odd ? GASPI_TYPE_DOUBLE : LONG, group, BLOCK));
     DISAGREE("count 200", gaspi_allreduce(in, out, odd ? 200 : 1, SUM, LONG, group, BLOCK));
-    DISAGREE("allreduce_user", odd ? gaspi_allreduce_user(in, out, 1, 8, add_longs, NULL, group, BLOCK)
-                                   : gaspi_allreduce(in, out, 1, SUM, LONG, group, BLOCK));
+    DISAGREE("allreduce_user",
+             odd ? gaspi_allreduce_user(in, out, 1, 8, add_longs, NULL, group, BLOCK)
+                 : gaspi_allreduce(in, out, 1, SUM, LONG, group, BLOCK));
 }
 
 CASE(a_collective_of_any_size_names_what_differs, 2, 0) {
@@ -44,9 +46,11 @@ CASE(a_collective_of_any_size_names_what_differs, 2, 0) {
         DISAGREE("root", gaspi_rs_broadcast(out, 8 * n, odd ? last : 0, group, BLOCK));
         DISAGREE("size 7", gaspi_rs_broadcast(out, odd ? 7 : 8 * n, 0, group, BLOCK));
         DISAGREE("root", gaspi_rs_reduce(in, out, n, SUM, LONG, odd ? last : 0, group, BLOCK));
-        DISAGREE("MIN", gaspi_rs_allreduce(in, out, n, odd ? GASPI_OP_MIN : SUM, LONG, group, BLOCK));
+        DISAGREE("MIN",
+                 gaspi_rs_allreduce(in, out, n, odd ? GASPI_OP_MIN : SUM, LONG, group, BLOCK));
         DISAGREE("count 2", gaspi_rs_scan(in, out, odd ? 2 : n, SUM, LONG, group, BLOCK));
-        DISAGREE("scan", (odd ? gaspi_rs_scan : gaspi_rs_allreduce)(in, out, n, SUM, LONG, group, BLOCK));
+        DISAGREE("scan",
+                 (odd ? gaspi_rs_scan : gaspi_rs_allreduce)(in, out, n, SUM, LONG, group, BLOCK));
     }
 }
 
@@ -73,11 +77,13 @@ CASE(a_minimum_or_maximum_keeps_a_nan, 1, 0) {
         for (size_t i = 0; i < COUNT(operations); i++) {
             double doubles[N];
             float floats[N];
-            for (int at = 0; at < N; at++) floats[at] = doubles[at] = me == holder && at % 2 ? NAN : at;
+            for (int at = 0; at < N; at++)
+                floats[at] = doubles[at] = me == holder && at % 2 ? NAN : at;
             OK(gaspi_allreduce(doubles, doubles, N, operations[i], GASPI_TYPE_DOUBLE, ALL, BLOCK));
             OK(gaspi_rs_allreduce(floats, floats, N, operations[i], GASPI_TYPE_FLOAT, ALL, BLOCK));
             for (int at = 0; at < N; at++)
-                CHECK(at % 2 ? isnan(doubles[at]) && isnan(floats[at]) : doubles[at] == at && floats[at] == at);
+                CHECK(at % 2 ? isnan(doubles[at]) && isnan(floats[at])
+                             : doubles[at] == at && floats[at] == at);
         }
 }
 
@@ -139,7 +145,8 @@ CASE(a_death_after_contributing_fails_a_barrier_that_stays_incomplete, 3, DEATHS
     EQUAL(sum(1, commit_group(0, last, 1)), last);
 }
 
-static void split_and_check(gaspi_group_t parent, int colour, int first, int step, gaspi_timeout_t timeout) {
+static void split_and_check(gaspi_group_t parent, int colour, int first, int step,
+                            gaspi_timeout_t timeout) {
     gaspi_group_t group;
     gaspi_rank_t members[MAX_RANKS];
     gaspi_number_t size;

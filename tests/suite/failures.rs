@@ -1,6 +1,6 @@
 //! Ranks that die, stop or are cut off, and the others' recovery.
 //!
-//! `CHAOS_RUNS`, `CHAOS_SEED` and `CHAOS_SLACK` make campaigns of them; see docs/failures.md.
+//! `CHAOS_RUNS` and `CHAOS_SEED` make campaigns of them; see docs/testing.md.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -12,9 +12,9 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::harness::{Layout, Output, Program, Run, Scratch, Site, eventually};
 use crate::in_layouts;
 
-/// What a loaded machine may add to a promised time.
-pub fn slack() -> Duration {
-    Duration::from_secs(variable("CHAOS_SLACK").unwrap_or(10))
+/// What a test allows for a promised time, since the machine may be loaded.
+pub fn allowance(promised: Duration) -> Duration {
+    2 * promised
 }
 
 /// The clock by which the programs tell the time.
@@ -92,7 +92,7 @@ impl Death<'_> {
         assert!(learnt.values().all(|time| *time >= death), "marked while alive\n{output}");
         let slowest = survivors.map(|rank| learnt[&rank] - death.max(up[&rank])).max().unwrap();
         let promised = Duration::from_secs(if site.has_hosts() { 2 } else { 1 });
-        assert!(slowest <= promised + slack(), "a survivor took {slowest:?}\n{output}");
+        assert!(slowest <= allowance(promised), "a survivor took {slowest:?}\n{output}");
         (output, Some(slowest))
     }
 }
@@ -125,6 +125,20 @@ fn chaos(site: &Site) {
     }
 }
 in_layouts!(chaos);
+
+fn chaos_in_blocking_calls(site: &Site) {
+    let (first, runs) = (variable("CHAOS_SEED").unwrap_or(0), variable("CHAOS_RUNS").unwrap_or(6));
+    for seed in first..first + runs {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let ranks = random.usize(3..=6);
+        let victim = random.usize(..ranks);
+        let arguments = [seed, victim as u64, random.u64(1..30_000)].map(|it| it.to_string());
+        let job = site.job(ranks, program("regroup")).args(arguments);
+        let output = leaves_nothing(job.env("GASPI_RS_LINK_TIMEOUT", "600")).assert_success();
+        assert_all(&output, "recovered", (0..ranks).filter(|rank| *rank != victim));
+    }
+}
+in_layouts!(chaos_in_blocking_calls);
 
 fn a_death_inside_each_kind_of_call(site: &Site) {
     let transfers = ["transfer", "list", "notify", "atomic", "passive"];
@@ -217,7 +231,7 @@ fn both_sides_of_a_cut_link_carry_on(site: &Site) {
     assert_all(&output, "recovered", 0..8);
     output.assert_stderr("host node2 does not answer");
     let slowest = times(&output, "learnt").into_values().max().unwrap() - cut;
-    assert!(slowest <= link_timeout + slack(), "a rank took {slowest:?}\n{output}");
+    assert!(slowest <= allowance(link_timeout), "a rank took {slowest:?}\n{output}");
     println!("all knew after {slowest:.1?} of {link_timeout:?}");
 }
 in_layouts!(both_sides_of_a_cut_link_carry_on: debian = Hosts(4), conda = CondaHosts(4));

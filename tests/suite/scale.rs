@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::failures::{now, slack};
+use crate::failures::{allowance, now};
 use crate::harness::run::signal;
 use crate::harness::{Layout, Output, Program, Running, Site};
 use crate::in_layouts;
@@ -74,5 +74,5 @@ fn idle_ranks_learn_of_a_death_and_of_a_cut_link() {
     // The ranks of the host that is cut off have to give up 15 hosts in that time.
     let cut = time_to_learn(&site, ["20", "23"], 64, |_| site.hosts().cut(5));
     println!("all knew of the death after {death:.1?}, and of the cut link after {cut:.1?}");
-    assert!(death <= Duration::from_secs(2) + slack() && cut <= Duration::from_secs(5) + slack());
+    assert!(death <= allowance(Duration::from_secs(2)) && cut <= allowance(Duration::from_secs(5)));
 }

@@ -75,12 +75,20 @@ in_layouts!(large_extensions: node = Node, fabric = CondaFabric, hosts = CondaHo
 
 /// With the whole suite, this makes 1, 2, 3, 5 and 8 ranks in every layout.
 fn extensions_on_more_ranks(site: &Site) {
-    let extensions = Suite::new().only(["accumulate", "bulk", "tagged", "lowlevel"]);
+    let extensions = Suite::new().only(["accumulate", "agreement", "bulk", "tagged", "lowlevel"]);
     for ranks in [2, 3, 5, 8] {
         extensions.clone().without(LARGE | OWN_JOB).run(site, ranks);
     }
 }
 in_layouts!(extensions_on_more_ranks: node = Node, fabric = CondaFabric, hosts = CondaHosts(2));
+
+/// Above eight ranks of a node, barriers and small reductions go through a tree.
+#[test]
+fn collectives_on_a_large_node() {
+    let Some(site) = Layout::Node.site() else { return };
+    let chapters = Suite::new().only(["agreement", "collectives", "reductions", "failures"]);
+    chapters.without(LARGE).run(&site, 11);
+}
 
 /// The whole suite runs seed 1. `C_TESTS_SEEDS` makes a longer campaign.
 fn model_with_more_seeds(site: &Site) {

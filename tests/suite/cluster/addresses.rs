@@ -52,7 +52,7 @@ fn a_host_out_of_reach_fails_init_and_is_named() {
     let output = job.fails();
     output.assert_stderr("host node1 cannot reach host node2 at 10.77.0.3");
     assert!(!output.stdout.contains("rank ") && !output.stderr.contains("dead"), "{output}");
-    assert!(start.elapsed() < Duration::from_secs(4) + crate::failures::slack());
+    assert!(start.elapsed() < crate::failures::allowance(Duration::from_secs(4)));
 }
 
 #[test]

@@ -32,7 +32,7 @@ record = mkdir -p $(@D) && { echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@; }
 # Paths reach the scripts through the environment, where no character is special.
 export CARGO CARGO_TARGET_DIR PREFIX DESTDIR
 .DELETE_ON_ERROR:
-.PHONY: all demo test lint fuzz bench install uninstall dist clean help FORCE
+.PHONY: all demo test lint fuzz bench bench-python install uninstall dist clean help FORCE
 
 all: build/staged ## Build everything into build/prefix
 
@@ -52,6 +52,10 @@ bench: all ## Measure gaspi-rs beside MPI and OpenSHMEM; ARGS go to the driver
 	-@scripts/test-deps.sh bench
 	$(CARGO) run --quiet --manifest-path bench/Cargo.toml -- $(ARGS)
 
+bench-python: ## Measure the Python package beside mpi4py
+	-@scripts/test-deps.sh bench
+	@bench/python.sh
+
 install: all ## Install under PREFIX
 	@scripts/install.sh "$(STAGE)"
 
@@ -69,10 +73,10 @@ clean: ## Remove everything that was built
 
 help: ## Print this list
 	@echo Targets:
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile
 	@echo Variables:
 	@awk -F ' \\?= *|## ' '/^[A-Z]+ \?=.*## / \
-	    { printf "  %-10s %s%s\n", $$1, $$3, $$2 ? " [" $$2 "]" : "" }' Makefile
+	    { printf "  %-12s %s%s\n", $$1, $$3, $$2 ? " [" $$2 "]" : "" }' Makefile
 
 # One compilation gives the 1.6 library and the tools.
 $(OUT)/1.6/rust.a: $(RUST_SOURCES)

@@ -36,11 +36,16 @@ shell_scripts() {
     with_tool scripts/test-deps.sh shellcheck -- --external-sources "${files[@]}"
 }
 
+python_tools=${GASPI_RS_TOOLS:-$HOME/.cache/gaspi-rs/tools}/python/bin
+
 for manifest in Cargo.toml $(other_crates); do
     stage "rustfmt $manifest" rustfmt --manifest-path "$manifest"
     stage "clippy $manifest" clippy --manifest-path "$manifest" --all-targets
 done
 stage "clippy for the 1.5 ABI" clippy --lib --no-default-features --features abi-1-5
 stage shellcheck shell_scripts
+stage ruff with_tool scripts/test-deps.sh "$python_tools/ruff" -- check --quiet
+stage "ruff format" with_tool scripts/test-deps.sh "$python_tools/ruff" -- format --check --quiet
+stage mypy with_tool scripts/test-deps.sh "$python_tools/mypy" --
 stage "generated headers" scripts/headers/run --check
 finish

@@ -2,12 +2,13 @@
 # Installs the outside tools that the tests use, and does nothing when they are there.
 # Usage: test-deps.sh [SUITE...]
 # Debian's packages need root or sudo. conda-forge's go to $GASPI_RS_TOOLS, one prefix each,
-# and so does the image of the emulated machine.
+# and so do the image of the emulated machine and an environment with Python's tools.
 # What cannot be installed is listed with the command that fixes it, and the status is 1.
 set -uo pipefail
 
 tools=${GASPI_RS_TOOLS:-$HOME/.cache/gaspi-rs/tools}
 wanted=" $* "
+requirements=$(dirname "$0")/../python/requirements-dev.txt
 
 # SOURCE  SUITES  PACKAGE...
 # conda packages that are joined by + share a prefix, which has the name of the first.
@@ -21,6 +22,7 @@ debian  fabric,hosts,verbs,bench  libfabric-dev libfabric-bin
 debian  hosts,verbs               iproute2 nftables
 debian  verbs                     busybox-static kmod cpio ibverbs-providers
 debian  ssh                       openssh-server openssh-client
+debian  python,lint,bench         python3-venv
 debian  mpi,bench                 openmpi-bin libopenmpi-dev mpich libmpich-dev libpmix-dev
 debian  slurm                     slurmctld slurmd slurm-client munge
 debian  launch                    strace gdb bsdutils
@@ -30,6 +32,7 @@ conda   aarch64                   rust=1.94+rust-std-aarch64-unknown-linux-gnu=1
 conda   julia,bench               julia=1.12
 conda   fabric,verbs              libfabric=2.6
 conda   mpi,bench                 openmpi=5 mpich=5
+venv    python,lint,bench         python
 image   verbs                     rdma-guest
 TABLE
 }
@@ -47,6 +50,10 @@ has_conda() {
 
 has_image() {
     [[ -d $tools/$1 ]]
+}
+
+has_venv() {
+    cmp -s "$requirements" "$tools/$1/installed"
 }
 
 # Prints "PACKAGE SUITES" for each package of a source that is wanted and not there.
@@ -121,6 +128,13 @@ install_image() {
     "$(dirname "$0")/$1/make-image" "$tools/$1"
 }
 
+install_venv() {
+    echo "Installing Python's tools into $tools/$1"
+    python3 -m venv --clear "$tools/$1" &&
+        "$tools/$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" &&
+        cp "$requirements" "$tools/$1/installed"
+}
+
 install_missing() {
     local packages
     mapfile -t packages < <(missing "$1" | cut -d ' ' -f 1)
@@ -147,6 +161,7 @@ fi
 
 install_missing conda &
 install_missing debian
+install_missing venv &
 install_missing image
 wait
 
@@ -157,5 +172,6 @@ else
     echo "This system has no apt-get. Tests whose tools are missing will say so and be skipped."
 fi
 report conda "put micromamba, mamba or conda on the PATH, then run scripts/test-deps.sh" || status=1
+report venv "install Python 3.10 or later with its venv module, then run scripts/test-deps.sh" || status=1
 report image "on Debian for x86-64, run apt-get update and then scripts/test-deps.sh" || status=1
 ((status == 0))

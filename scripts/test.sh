@@ -38,6 +38,7 @@ if (($# == 0)); then
             stage "tests of ${manifest%/*}" logged "$CARGO" test --locked --manifest-path "$manifest"
     done
     stage "doc tests" logged "$CARGO" test --locked --doc
+    stage "Python tests" logged scripts/test-python.sh
 fi
 if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
     outside=$(mktemp -d) && chmod a+rx "$outside" || exit

@@ -38,6 +38,8 @@
 #![cfg_attr(not(feature = "tools"), allow(dead_code, unused_imports))]
 
 mod api;
+#[doc(hidden)]
+pub mod bindings;
 mod bootstrap;
 mod capi;
 mod config;

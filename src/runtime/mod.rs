@@ -37,6 +37,7 @@ pub(crate) use reported_wait::ReportedWait;
 pub(crate) use rma::operation::{Mode, Post};
 pub use rma::operation::{Notification, Transfer};
 pub use rma::shaped::Remote;
+pub use wait::set_interrupt_check;
 
 pub use crate::memory::reduce_op::{Combine, Datatype, Operation};
 pub use crate::memory::strided::{LEVELS_MAX, Level};

@@ -1,6 +1,7 @@
 //! Waiting: spin briefly, then yield, then sleep.
 
 use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -12,6 +13,14 @@ use crate::timeout::Deadline;
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Result, Timeout};
+
+static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
+
+/// Has every waiting thread call `check` after each sleep. If it gives true, the wait times out at
+/// once. An interpreter answers Ctrl-C this way.
+pub fn set_interrupt_check(check: fn() -> bool) {
+    INTERRUPT_CHECK.get_or_init(|| check);
+}
 
 /// Probes between two readings of the clock.
 const SPINS: u32 = 128;
@@ -181,7 +190,12 @@ impl Waiter<'_> {
                 (self.phase, poll.check_failures) = (Phase::Expired, true);
                 poll.wants_description = context.wait_table.wants_timeout();
             }
-            Phase::AboutToSleep(key) => self.sleep(key),
+            Phase::AboutToSleep(key) => {
+                self.sleep(key);
+                if INTERRUPT_CHECK.get().is_some_and(|is_interrupted| is_interrupted()) {
+                    return Err(ErrorKind::Timeout.into());
+                }
+            }
             Phase::Awake => return Ok(self.stay_awake(poll)),
         }
         Ok(SpinBudget::NONE)

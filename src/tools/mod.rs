@@ -21,6 +21,7 @@ mod trace_merge;
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use clap::{ArgMatches, Command};
 
@@ -29,9 +30,21 @@ use crate::{Error, Result, log};
 /// What a shell reports for a command that a closed pipe has ended.
 const BROKEN_PIPE_STATUS: u8 = 128 + libc::SIGPIPE as u8;
 
+static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// For a tool that runs inside an interpreter, whose own path and arguments are not the tool's. The
+/// first word is the absolute path of the script that starts the tool.
+pub fn set_command_line(words: Vec<OsString>) {
+    COMMAND_LINE.get_or_init(|| words);
+}
+
+fn command_line() -> Vec<OsString> {
+    COMMAND_LINE.get().cloned().unwrap_or_else(|| std::env::args_os().collect())
+}
+
 /// Runs a tool with its command line. Every failure is one line on stderr and status 1.
 fn run_tool(command: Command, body: impl FnOnce(&ArgMatches) -> Result<ExitCode>) -> ExitCode {
-    run_tool_with(command, std::env::args_os().collect(), body)
+    run_tool_with(command, command_line(), body)
 }
 
 fn run_tool_with(

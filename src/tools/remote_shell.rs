@@ -59,7 +59,10 @@ impl RemoteShell {
 }
 
 pub fn own_path() -> Result<std::path::PathBuf> {
-    std::env::current_exe().map_err(failed("finding this program's own file"))
+    match super::COMMAND_LINE.get().and_then(|words| words.first()) {
+        Some(script) => Ok(script.into()),
+        None => std::env::current_exe().map_err(failed("finding this program's own file")),
+    }
 }
 
 /// The install that holds this program in its `bin`.

@@ -40,7 +40,7 @@ const SILENCE_MIN: Duration = Duration::from_secs(5);
 
 pub fn main() -> ExitCode {
     let command = options::command();
-    let words = options::respell_mpirun_options(&command, std::env::args_os().collect());
+    let words = options::respell_mpirun_options(&command, super::command_line());
     super::run_tool_with(command, words, |matches| {
         if matches.get_flag("agent") {
             agent::under_remote_shell()

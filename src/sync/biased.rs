@@ -32,6 +32,12 @@ impl Biased {
         self.owner.load(Relaxed) == guard.thread()
     }
 
+    /// For a caller that has found the count to be [its own](Self::is_owned_by) under this guard.
+    #[inline(always)]
+    pub fn set_as_owner(&self, _guard: &FastGuard, count: u32) {
+        self.count.store(count, Relaxed);
+    }
+
     /// Stores what `change` gives. False if that is `None`, or if this needs [`Biased::update`].
     #[inline(always)]
     pub fn try_update_fast(&self, guard: &FastGuard, change: impl Fn(u32) -> Option<u32>) -> bool {
@@ -40,7 +46,10 @@ impl Biased {
             owner if owner == guard.thread() => {
                 change(self.get()).map(|new| self.count.store(new, Relaxed)).is_some()
             }
-            SHARED => self.count.fetch_update(Relaxed, Relaxed, change).is_ok(),
+            SHARED => {
+                super::cold_path();
+                self.count.fetch_update(Relaxed, Relaxed, change).is_ok()
+            }
             _ => false,
         }
     }

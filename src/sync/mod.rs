@@ -42,6 +42,11 @@ impl<T> Deref for Padded<T> {
 /// A lock that is released with a plain store, and whose waiters yield instead of sleeping.
 pub type BriefLock<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
 
+/// Marks the branch that calls it as rare, so that the compiler lays the other one out straight.
+#[cold]
+#[inline(always)]
+fn cold_path() {}
+
 /// Locks a mutex. No critical section leaves its data half changed, so poison means nothing.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

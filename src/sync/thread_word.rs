@@ -66,7 +66,10 @@ mod word {
     #[inline(always)]
     fn offset() -> usize {
         match COMMON_OFFSET.load(Relaxed) {
-            0 => resolve().1,
+            0 => {
+                crate::sync::cold_path();
+                resolve().1
+            }
             offset => offset,
         }
     }

@@ -104,6 +104,11 @@ impl Bytes<'_> {
         self.start
     }
 
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        self.length
+    }
+
     /// As `transfer`, for loops over many small pieces.
     #[inline(always)]
     pub fn transfer_piece(self, direction: Direction, remote: Bytes<'_>) {

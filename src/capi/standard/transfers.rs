@@ -29,6 +29,9 @@ pub extern "C" fn pgaspi_write(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
+        if !observe::is_on() && fast_path::write_queued(rank, &transfer, None, queue) {
+            return GASPI_SUCCESS;
+        }
         call!(gaspi_write).hot(
             |_| Event::transfer(Kind::Write, rank, size, queue),
             || fast_path::write(rank, &transfer, queue).then_some(()),
@@ -90,6 +93,10 @@ pub extern "C" fn pgaspi_write_notify(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
+        let notification = Some((id, notification_value));
+        if !observe::is_on() && fast_path::write_queued(rank, &transfer, notification, queue) {
+            return GASPI_SUCCESS;
+        }
         call!(gaspi_write_notify).hot(
             |_| {
                 Event::transfer(Kind::WriteNotify, rank, size, queue)

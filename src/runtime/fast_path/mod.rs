@@ -4,8 +4,10 @@
 //! `None`, the caller goes on to the [`Runtime`] method of the same name, which handles the rest.
 
 mod lists;
+mod queued;
 
 pub use lists::list;
+pub use queued::write_queued;
 
 use super::current::CURRENT;
 use super::parts::Runtime;
@@ -286,15 +288,19 @@ pub fn notify_waitsome(segment: u8, begin: u32, count: u32, at_once: bool) -> Op
             let range = begin as usize..begin as usize + count as usize;
             (count > 0 && range.end <= local.notifications().len()).then_some(())?;
             let context = &fast.runtime.context;
-            // Writes to user memory come as requests, which only the general path serves.
-            let spins = !at_once && !local.is_borrowed();
             let mut pause =
-                SpinBudget::new(context, if spins { Timeout::BLOCK } else { Timeout::TEST });
+                SpinBudget::new(context, if at_once { Timeout::TEST } else { Timeout::BLOCK });
             loop {
                 if let Some(id) = local.find(range.clone()) {
                     return Some(id);
                 }
-                (!context.transport.may_have_work() && pause.spin()).then_some(())?;
+                if context.transport.may_have_work() {
+                    queued::serve_writes(fast).then_some(())?;
+                    if let Some(id) = local.find(range.clone()) {
+                        return Some(id);
+                    }
+                }
+                pause.spin().then_some(())?;
             }
         },
     )

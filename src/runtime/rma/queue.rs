@@ -15,6 +15,7 @@ use crate::sync::biased::Biased;
 use crate::sync::epoch::{FastGuard, Guard, RcuPtr};
 use crate::sync::{BriefLock, Padded, lock};
 use crate::timeout::Deadline;
+use crate::transport::Ticket;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::shm::node::WaitChannel;
 use crate::{Result, Timeout};
@@ -90,8 +91,29 @@ impl Queue {
     /// Runs `change` on the log, then shows the fast path what has become of it.
     #[inline]
     pub fn with_log<T>(&self, change: impl FnOnce(&mut RequestLog) -> T) -> T {
-        let mut log = self.log.lock();
-        let value = change(&mut log);
+        self.change_log(&mut self.log.lock(), change)
+    }
+
+    /// Takes a slot for what `post` starts, and logs it. It waits for no lock. After `None`, from
+    /// here or from `post`, nothing has been done.
+    #[inline(always)]
+    pub fn try_post_fast(
+        &self,
+        guard: &FastGuard,
+        post: impl FnOnce() -> Option<Ticket>,
+    ) -> Option<()> {
+        // The owner's count changes only by its own calls while its guard lasts.
+        let mut log = self.log.try_lock().filter(|_| self.taken.is_owned_by(guard))?;
+        let ahead = self.untagged();
+        let ticket = self.has_room().then(post)??;
+        self.taken.set_as_owner(guard, ahead + 1);
+        self.change_log(&mut log, |log| log.push_untagged(ahead, 1, ticket));
+        Some(())
+    }
+
+    #[inline(always)]
+    fn change_log<T>(&self, log: &mut RequestLog, change: impl FnOnce(&mut RequestLog) -> T) -> T {
+        let value = change(log);
         let capacity = if log.blocks_direct_copies() { 0 } else { self.capacity.load(Relaxed) };
         let logged = if log.is_empty() { 0 } else { LOGGED };
         // These pair with the Acquire loads of the fast path, and of `exists`.

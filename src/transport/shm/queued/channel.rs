@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::stream::{Options, Stream};
+use super::stream::{Options, ShortWrite, Stream};
 use crate::sync::BriefLock;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::operation::Operation;
@@ -83,6 +83,19 @@ impl Channel {
         self.posted.store(number, Relaxed);
         self.publish(&mut locked);
         number
+    }
+
+    /// As [`Self::post`], but it waits for nothing. `None` if nothing has been done.
+    #[inline(always)]
+    pub fn try_append(&self, write: &ShortWrite<'_>) -> Option<u64> {
+        let mut locked = self.locked.try_lock()?;
+        let number = self.posted.load(Relaxed) + 1;
+        (self.is_active.load(Relaxed) && locked.stream.try_append(number, write)).then(|| {
+            // No post has ended, so the rest of what `publish` shows is still true.
+            self.posted.store(number, Relaxed);
+            self.needs_poster.store(locked.stream.needs_poster(), Relaxed);
+            number
+        })
     }
 
     /// Gives the number of the post, or `None` if the ring is full.

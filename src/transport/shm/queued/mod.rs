@@ -27,7 +27,7 @@ use self::channel::{Channel, Tended};
 use self::list::GrowingList;
 use self::server::Server;
 pub use self::shared_copy::SIZE_MIN as SHARED_COPY_MIN;
-pub use self::stream::Options;
+pub use self::stream::{Options, ShortWrite};
 use super::cma::Cma;
 use super::direct::Target;
 use super::node::{Node, WaitChannel};
@@ -35,7 +35,7 @@ use crate::Rank;
 use crate::config::QUEUE_MAX;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::operation::Operation;
-use crate::transport::remote_segment::{SegmentLookup, SegmentName};
+use crate::transport::remote_segment::{RemoteSegment, SegmentLookup, SegmentName};
 use crate::transport::request::{Failure, Update};
 
 /// Atomics belong to no queue of the program, so they have channels of their own.
@@ -171,6 +171,19 @@ impl NodeRma {
         Ok(None)
     }
 
+    /// Posts a write that one record of an active channel can take. It waits for nothing, so it may
+    /// run under a fast guard. After `None` nothing has been done.
+    #[inline(always)]
+    pub fn try_append(
+        &self,
+        (queue, local_rank): (u8, usize),
+        write: &ShortWrite<'_>,
+    ) -> Option<Queued> {
+        let index = usize::from(queue) * self.targets.len() + local_rank;
+        let number = self.channels.get(index)?.get()?.try_append(write)?;
+        Some(Queued { channel: index as u32, number })
+    }
+
     /// Queues an atomic once the ring has room, and gives `None` until it has the old value.
     #[inline]
     pub fn poll_atomic(&self, atomic: &mut QueuedAtomic) -> Option<Result<u64, Failure>> {
@@ -227,6 +240,13 @@ impl NodeRma {
     #[inline]
     pub fn poll(&self, has_idle_core: bool) -> bool {
         self.has_work() && self.poll_now(has_idle_core)
+    }
+
+    /// The part of [`Self::poll`] that may run under a fast guard: it carries out other ranks' writes
+    /// to the segments that `own` gives. False if it has found no such work.
+    #[inline(always)]
+    pub fn serve_writes<'a>(&self, own: impl Fn(u8) -> Option<&'a RemoteSegment>) -> bool {
+        self.server.serve_writes(own)
     }
 
     #[inline(never)]

@@ -41,6 +41,12 @@ impl Record {
         record_size(self.length)
     }
 
+    /// Whether it is a small write with no notification, which no call of the target waits for.
+    #[inline]
+    pub fn may_be_batched(&self) -> bool {
+        self.request == Request::Write { notification: None } && (1..=256).contains(&self.length)
+    }
+
     #[inline]
     pub fn encode(&self) -> Encoded {
         let (kind, [first, second], argument) = match self.request {

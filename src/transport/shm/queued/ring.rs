@@ -14,13 +14,16 @@ pub const ALIGNMENT: u64 = 64;
 const HEADER_WORDS: usize = 2 + REQUEST_WORDS;
 const REQUEST_WORDS: usize = 4;
 const STATUS: usize = HEADER_WORDS - 1;
+/// A payload of up to this size shares the header's line. A larger one starts on the next, so that
+/// it is copied in whole lines, and none of them is the one that the target polls.
+const INLINE_PAYLOAD: u64 = ALIGNMENT - 8 * HEADER_WORDS as u64;
 
 /// A request, in words whose meaning the ring does not know.
 pub type Encoded = [u64; REQUEST_WORDS];
 
 /// The bytes that a record with this payload takes.
 pub const fn record_size(payload: u64) -> u64 {
-    (8 * HEADER_WORDS as u64 + payload).next_multiple_of(ALIGNMENT)
+    ALIGNMENT + if payload <= INLINE_PAYLOAD { 0 } else { payload.next_multiple_of(ALIGNMENT) }
 }
 
 #[derive(Clone, Copy)]
@@ -106,7 +109,8 @@ impl<'a> Slot<'a> {
     /// The payload as words. Panics unless they lie in the ring.
     #[inline]
     pub fn operands(self, count: usize) -> &'a [AtomicU64] {
-        &self.words[HEADER_WORDS..][..count]
+        let is_inline = 8 * count as u64 <= INLINE_PAYLOAD;
+        &self.words[if is_inline { HEADER_WORDS } else { ALIGNMENT as usize / 8 }..][..count]
     }
 
     /// The address of the payload. Panics unless it lies in the ring.
@@ -125,11 +129,15 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// Makes the record count, with the payload that has been stored before.
     #[inline]
-    pub fn publish(self, request: Encoded) {
+    pub fn set_request(self, request: Encoded) {
         self.words[1..STATUS].iter().zip(request).for_each(|(word, it)| word.store(it, Relaxed));
         self.words[STATUS].store(0, Relaxed);
+    }
+
+    /// Makes the record count, with the request and the payload that have been stored before.
+    #[inline]
+    pub fn publish(self) {
         // Pairs with `is_published`.
         self.words[0].store(self.stamp, Release);
     }
@@ -186,7 +194,8 @@ mod tests {
         fn post(&self, index: u64) {
             let slot = self.ring().slot(index * ALIGNMENT);
             slot.operands(1)[0].store(index + 1, Relaxed);
-            slot.publish([10; 4]);
+            slot.set_request([10; 4]);
+            slot.publish();
         }
 
         /// Carries out one record if it can. The reply is the digits before it.
@@ -217,6 +226,24 @@ mod tests {
             if model.ring().head() == 2 * ALIGNMENT {
                 assert_eq!(model.digits.load(Relaxed), 12);
             }
+            target.join().unwrap();
+            (0..2).for_each(|_| model.serve(Side::Poster));
+            assert_eq!(model.digits.load(Relaxed), 12);
+        });
+    }
+
+    #[test]
+    fn loom_no_record_overtakes_one_that_is_published_after_it() {
+        loom::model(|| {
+            let model = Model::new();
+            let other = Arc::clone(&model);
+            let target =
+                loom::thread::spawn(move || (0..2).for_each(|_| other.serve(Side::Target)));
+            let held = model.ring().slot(0);
+            held.operands(1)[0].store(1, Relaxed);
+            held.set_request([10; 4]);
+            model.post(1);
+            held.publish();
             target.join().unwrap();
             (0..2).for_each(|_| model.serve(Side::Poster));
             assert_eq!(model.digits.load(Relaxed), 12);

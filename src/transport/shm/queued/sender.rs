@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::record::Record;
-use super::ring::{Ring, Side, Slot, record_size};
+use super::ring::{ALIGNMENT, Ring, Side, Slot, record_size};
 use super::ring_memory::RingMemory;
 use super::takeover;
 use crate::memory::copy::copy;
@@ -24,6 +24,12 @@ const SHORT_GRACE: Duration = Duration::from_nanos(400);
 
 /// Far enough ahead that the target, which polls the next slot, does not take the line back.
 const PREFETCH_DISTANCE: u64 = 512;
+/// After a record of up to this size, the lines for another like it are fetched.
+const PREFETCH_SIZE_MAX: u64 = 8 << 10;
+
+/// The bytes of ring that small writes fill before the target sees them. A target that read right
+/// behind the poster would make it wait for a cache line at every post.
+const BATCH_BYTES: u64 = 2048;
 
 /// What the poster does once a record has been carried out.
 pub enum Completion {
@@ -72,6 +78,9 @@ pub fn has_failed(results: &Results, post: u64) -> bool {
 pub struct Sender {
     memory: RingMemory,
     tail: u64,
+    /// The position of the first record of an open batch. It is not published yet, so the target
+    /// does not get to the later ones either.
+    batch: Option<u64>,
     /// The records from the oldest that has not been completed. Their bytes are not free.
     in_flight: VecDeque<InFlight>,
     /// Since when the oldest has been seen waiting.
@@ -88,6 +97,7 @@ impl Sender {
         Self {
             memory,
             tail: 0,
+            batch: None,
             in_flight,
             stalled_since: None,
             target_serves: true,
@@ -105,9 +115,10 @@ impl Sender {
         self.in_flight.front().map(|record| record.post)
     }
 
+    /// Whether something is left that the target cannot do.
     #[inline]
-    pub fn has_completions(&self) -> bool {
-        self.completions > 0
+    pub fn needs_poster(&self) -> bool {
+        self.completions > 0 || self.batch.is_some()
     }
 
     /// Whether a read that is in flight goes to `segment`.
@@ -133,16 +144,44 @@ impl Sender {
         self.ring().slot(self.tail)
     }
 
-    /// Publishes the next record, and gives its position.
-    #[inline]
+    /// Appends the next record, and gives its position. A small write behind an unfinished record
+    /// may stay in a batch until the next [`Self::advance`].
+    #[inline(always)]
     pub fn push(&mut self, post: u64, record: Record, completion: Completion) -> u64 {
-        let position = self.tail;
-        self.next_slot().publish(record.encode());
-        self.tail += record.size();
-        self.ring().slot(self.tail + PREFETCH_DISTANCE).prefetch_for_write();
+        let (ring, position) = (self.memory.ring(), self.tail);
+        let (slot, tail) = (ring.slot(position), position + record.size());
+        slot.set_request(record.encode());
+        let joins_batch = record.may_be_batched()
+            && !self.in_flight.is_empty()
+            && tail - self.batch.unwrap_or(position) < BATCH_BYTES;
+        if joins_batch && self.batch.is_none() {
+            self.batch = Some(position);
+        } else {
+            slot.publish();
+        }
+        if !joins_batch {
+            self.publish_batch();
+        }
+        self.tail = tail;
+        self.prefetch(record.size());
         self.completions += usize::from(!matches!(completion, Completion::Nothing));
         self.in_flight.push_back(InFlight { post, position, length: record.length, completion });
         position
+    }
+
+    #[inline]
+    fn publish_batch(&mut self) {
+        if let Some(position) = self.batch.take() {
+            self.ring().slot(position).publish();
+        }
+    }
+
+    /// Fetches as many lines ahead of the tail as the last record has used.
+    #[inline(always)]
+    fn prefetch(&self, size: u64) {
+        let start = self.tail + PREFETCH_DISTANCE;
+        let lines = if size <= PREFETCH_SIZE_MAX { size / ALIGNMENT } else { 1 };
+        (0..lines).for_each(|line| self.ring().slot(start + line * ALIGNMENT).prefetch_for_write());
     }
 
     /// Completes what has been carried out. If the target has been slow, or `at_once`, it takes over.
@@ -154,6 +193,7 @@ impl Sender {
         results: &mut Results,
         at_once: bool,
     ) -> bool {
+        self.publish_batch();
         // Read first: all that the target did before it went is then found below.
         let target_words = &target.node.ranks()[target.local_rank];
         let state = target_words.liveness.peer_state();

@@ -22,18 +22,11 @@ use crate::{Rank, log};
 /// The head moves after this many bytes of small writes. Each move takes a cache line from the poster.
 const PROGRESS_BYTES: u64 = 4096;
 
-/// After this many small writes in a row, the server lets the poster get ahead for some spins. Reading
-/// right behind it would make the poster wait for a cache line at every post.
-const BURST: u64 = 16;
-const BURST_SPINS: u32 = 64;
-
 struct Inbound {
     memory: RingMemory,
     poster: Rank,
     /// The head at the last poll. It is only a hint, so it orders nothing.
     seen: AtomicU64,
-    /// The small writes since the last other request. It changes only under the ring's claim.
-    burst: AtomicU64,
 }
 
 pub struct Server {
@@ -90,6 +83,28 @@ impl Server {
         has_moved
     }
 
+    /// Carries out writes, up to a notification or another request. It takes no lock, and relies
+    /// on the caller's fast guard to keep the segments' memory. True if it has done any.
+    #[inline(always)]
+    pub fn serve_writes<'a>(&self, own: impl Fn(u8) -> Option<&'a RemoteSegment>) -> bool {
+        let write = |record: Record, slot: Slot<'_>| {
+            let Request::Write { notification } = record.request else { return None };
+            let segment = own(record.segment.id).filter(|it| it.name() == record.segment)?;
+            let mapped = Some(segment.mapped_or_empty()).filter(|it| it.state.is_live())?;
+            let to = mapped.bytes(record.offset, record.length)?;
+            // SAFETY: `payload` and `bytes` have each checked their range.
+            unsafe { copy(slot.payload(record.length), to.start(), to.length()) };
+            if let Some((id, value)) = notification {
+                mapped.notifications.set(id, value);
+            }
+            Some(())
+        };
+        // A look at the record after a notification would keep the caller waiting for its cache line.
+        let serve =
+            |inbound| self.walk(inbound, true, |record, slot| write(record, slot).is_some());
+        self.rings.iter().fold(false, |any, inbound| serve(inbound) | any)
+    }
+
     #[cold]
     fn attach_new_rings(&self) {
         let _turn = crate::sync::lock(&self.attaching);
@@ -99,8 +114,7 @@ impl Server {
         while address != self.newest.load(Relaxed) {
             match RingMemory::attach(&self.node, address, self.salt) {
                 Ok((memory, poster, older)) => {
-                    let (seen, burst) = Default::default();
-                    self.rings.push(Inbound { memory, poster, seen, burst });
+                    self.rings.push(Inbound { memory, poster, seen: AtomicU64::new(0) });
                     address = older;
                 }
                 Err(error) => {
@@ -121,6 +135,33 @@ impl Server {
         table: &dyn SegmentLookup,
         has_idle_core: bool,
     ) -> bool {
+        let (guard, mut has_helped) = (Guard::new(), false);
+        let has_moved = self.walk(inbound, false, |record, slot| {
+            let segment =
+                table.find(&guard, self.rank, record.segment).and_then(RemoteSegment::local);
+            let Request::SharedCopy { source } = record.request else {
+                apply(record, slot, segment.map(Arc::as_ref));
+                return true;
+            };
+            let shared = SharedCopy::of(slot);
+            has_helped = has_idle_core
+                && shared.has_chunks()
+                && segment
+                    .zip(table.find(&guard, inbound.poster, source))
+                    .is_some_and(|(segment, source)| help(&shared, source, segment, record.offset));
+            !shared.has_chunks()
+        });
+        has_moved || has_helped
+    }
+
+    /// Claims a ring, and hands its records to `finish` until that gives false. True if any has ended.
+    #[inline(always)]
+    fn walk(
+        &self,
+        inbound: &Inbound,
+        stops_at_notification: bool,
+        mut finish: impl FnMut(Record, Slot<'_>) -> bool,
+    ) -> bool {
         let ring = inbound.memory.ring();
         let head = ring.head();
         if !ring.slot(head).is_published() {
@@ -132,44 +173,28 @@ impl Server {
         if self.is_closed.load(Relaxed) {
             return false;
         }
-        let (guard, mut shown) = (Guard::new(), head);
-        let mut burst = inbound.burst.load(Relaxed);
+        let mut shown = head;
         // One lap holds all that was there, and a busy poster must not keep the caller from its wait.
         while claim.position - head < ring.capacity && ring.slot(claim.position).is_published() {
             let slot = ring.slot(claim.position);
             let record = Record::decode(slot.request());
             debug_assert!(record.length <= chunk_size(ring));
-            let segment =
-                table.find(&guard, self.rank, record.segment).and_then(RemoteSegment::local);
-            if let Request::SharedCopy { source } = record.request {
-                let shared = SharedCopy::of(slot);
-                let has_helped = has_idle_core
-                    && shared.has_chunks()
-                    && segment.zip(table.find(&guard, inbound.poster, source)).is_some_and(
-                        |(segment, source)| help(&shared, source, segment, record.offset),
-                    );
-                if shared.has_chunks() {
-                    return has_helped || claim.position != head;
-                }
-            } else {
-                apply(record, slot, segment.map(Arc::as_ref));
+            if !finish(record, slot) {
+                break;
             }
             claim.position += record.size();
-            let is_plain = record.request == Request::Write { notification: None };
-            burst = if is_plain && record.length <= 256 { burst + 1 } else { 0 };
             // The program may exit as soon as it sees a notification, and that must not fail the write.
             let has_notified = matches!(record.request, Request::Write { notification: Some(_) });
+            if has_notified && stops_at_notification {
+                break;
+            }
             if has_notified || claim.position - shown >= PROGRESS_BYTES {
                 claim.show_progress();
                 shown = claim.position;
             }
         }
-        inbound.burst.store(burst, Relaxed);
-        drop(claim);
-        if burst >= BURST && has_idle_core {
-            (0..BURST_SPINS).for_each(|_| std::hint::spin_loop());
-        }
-        true
+        inbound.seen.store(claim.position, Relaxed);
+        claim.position != head
     }
 
     /// Stops serving. Returns once posters can see all that has been done, or at the time `limit`.

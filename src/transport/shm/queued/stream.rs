@@ -15,7 +15,7 @@ use crate::peer_state::PeerState;
 use crate::sync::epoch::Guard;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::operation::{Action, Operation};
-use crate::transport::remote_segment::{SegmentLookup, SegmentName};
+use crate::transport::remote_segment::{Bytes, RemoteSegment, SegmentLookup, SegmentName};
 use crate::transport::request::{Failure, Update};
 use crate::transport::shm::direct::Target;
 use crate::{Rank, log};
@@ -39,6 +39,16 @@ pub struct Options {
     /// With more ranks than cores a target has no idle core, so nobody waits for its help.
     pub oversubscribed: bool,
     pub use_cma: bool,
+}
+
+/// A checked write to a peer's user memory, from bytes that the caller keeps mapped.
+#[derive(Clone, Copy)]
+pub struct ShortWrite<'a> {
+    pub source: Bytes<'a>,
+    pub remote: &'a RemoteSegment,
+    pub offset: u64,
+    /// An id and a value.
+    pub notification: Option<(u32, u32)>,
 }
 
 /// What is left of an operation whose post has returned.
@@ -109,7 +119,7 @@ impl Stream {
     /// Whether something is left that only this rank can do.
     #[inline]
     pub fn needs_poster(&self) -> bool {
-        !self.backlog.is_empty() || self.sender.as_ref().is_some_and(Sender::has_completions)
+        !self.backlog.is_empty() || self.sender.as_ref().is_some_and(Sender::needs_poster)
     }
 
     pub fn target_serves(&self) -> bool {
@@ -143,6 +153,25 @@ impl Stream {
                 return false;
             }
         }
+        true
+    }
+
+    /// Puts a write into the ring as one record. False, with nothing done, if it needs more than that.
+    #[inline(always)]
+    pub fn try_append(&mut self, post: u64, write: &ShortWrite<'_>) -> bool {
+        let (ShortWrite { source, remote, offset, notification }, length) =
+            (*write, write.source.length() as u64);
+        let Some(sender) = self.sender.as_mut().filter(|sender| {
+            self.backlog.is_empty()
+                && length <= chunk_size(sender.ring())
+                && sender.has_room(length)
+        }) else {
+            return false;
+        };
+        // SAFETY: `source` is a checked range, and `payload` has checked its own.
+        unsafe { copy(source.start(), sender.next_slot().payload(length), length as usize) };
+        let (request, segment) = (Request::Write { notification }, remote.name());
+        sender.push(post, Record { request, segment, offset, length }, Completion::Nothing);
         true
     }
 
@@ -302,7 +331,7 @@ impl Stream {
         {
             return Ok(true);
         }
-        let mut is_first = true;
+        let (mut is_first, notifies) = (true, operation.notification.is_some());
         while operation.size > 0 || operation.notification.is_some() {
             let is_direct = self.sender.as_ref().is_none_or(is_empty)
                 && (operation.size == 0 || !is_first && !self.target_serves() || !self.is_busy);
@@ -329,7 +358,7 @@ impl Stream {
             }
             is_first = false;
         }
-        if !is_first && self.has_sleeper(operation) {
+        if !is_first && notifies && self.has_sleeper(operation) {
             self.advance_ring(table, true);
         }
         Ok(true)

@@ -43,6 +43,47 @@ CASE(a_burst_arrives_in_order_with_no_further_call_on_either_side, 2, 0) {
     settle();
 }
 
+CASE(a_burst_of_mixed_sizes_comes_before_its_notification, 2, 0) {
+    char *memory = create_both();
+    for (size_t writes = 1; writes < 200; writes += 7) {
+        size_t end = 0;
+        if (me == 0) fill(memory, 300 * writes, writes);
+        for (size_t i = 0; i < writes; i++) {
+            size_t size = 1 + (i * i + writes) % (i % 16 ? 40 : 300);
+            if (me == 0) OK(gaspi_write(USER, end, 1, USER, SIZE + end, size, 0, BLOCK));
+            end += size;
+        }
+        if (me == 0) OK(gaspi_notify(USER, 1, 0, 1, 0, BLOCK));
+        if (me < 2) {
+            if (me == 1) take(USER, 0);
+            if (me == 1) HOLDS(memory + SIZE, end, writes);
+            if (me == 1) OK(gaspi_notify(USER, 0, 0, 1, 0, BLOCK));
+            if (me == 0) take(USER, 0);
+            OK(gaspi_wait(0, BLOCK));
+        }
+    }
+    settle();
+}
+
+CASE(a_write_in_a_burst_is_checked_like_any_other, 2, 0) {
+    create_both();
+    gaspi_number_t slots = number(gaspi_queue_size_max), ids = number(gaspi_notification_num);
+    for (gaspi_number_t i = 0; i < slots && me == 0; i++) {
+        if (i % 64 == 63) {
+            GIVES(GASPI_ERR_INV_COMMSIZE, gaspi_write(USER, 0, 1, USER, 2 * SIZE - 7, 8, 0, BLOCK));
+            GIVES(GASPI_ERR_INV_COMMSIZE, gaspi_write(USER, 2 * SIZE - 7, 1, USER, SIZE, 8, 0, BLOCK));
+            GIVES(GASPI_ERR_INV_REM_OFF, gaspi_write(USER, 0, 1, USER, -4ul, 8, 0, BLOCK));
+            GIVES(GASPI_ERR_INV_NOTIF_VAL, gaspi_write_notify(USER, 0, 1, USER, SIZE, 8, 0, 0, 0, BLOCK));
+            GIVES(GASPI_ERR_INV_QUEUE, gaspi_write(USER, 0, 1, USER, SIZE, 8, 16, BLOCK));
+            if (ids == (gaspi_notification_id_t)ids)
+                GIVES(GASPI_ERR_INV_NOTIF_ID, gaspi_write_notify(USER, 0, 1, USER, SIZE, 8, ids, 1, 0, BLOCK));
+        }
+        OK(gaspi_write(USER, 0, 1, USER, SIZE, 8, 0, BLOCK));
+    }
+    if (me == 0) GIVES(GASPI_QUEUE_FULL, gaspi_write(USER, 0, 1, USER, SIZE, 8, 0, BLOCK));
+    settle();
+}
+
 CASE(a_write_to_a_library_segment_does_not_overtake, 2, 0) {
     volatile long *user = (long *)create_both(), *library = pointer_of(LIBRARY);
     long rounds = scaled(300);

@@ -47,7 +47,7 @@ impl Biased {
                 change(self.get()).map(|new| self.count.store(new, Relaxed)).is_some()
             }
             SHARED => {
-                super::cold_path();
+                crate::sync::cold_path();
                 self.count.fetch_update(Relaxed, Relaxed, change).is_ok()
             }
             _ => false,

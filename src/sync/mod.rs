@@ -4,6 +4,7 @@ pub mod biased;
 pub mod epoch;
 pub mod event_count;
 mod primitives;
+pub mod read_count;
 #[cfg(all(loom, test))]
 mod tests;
 mod thread_word;

@@ -1,4 +1,4 @@
-//! Loom models of the epochs, the biased counter and the event count.
+//! Loom models of the epochs, the biased counter, the fence of a wait and the event count.
 
 #![allow(dead_code, clippy::duplicate_mod, reason = "the real files, on other primitives")]
 
@@ -6,6 +6,8 @@
 mod biased;
 #[path = "epoch.rs"]
 mod epoch;
+#[path = "read_count.rs"]
+mod read_count;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +19,7 @@ use loom::thread;
 
 use self::biased::Biased;
 use self::epoch::{FastGuard, Guard, RcuPtr, RuntimeGuard, RuntimePtr};
+use self::read_count::ReadCount;
 use super::event_count::EventCount;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -196,6 +199,31 @@ fn loom_a_biased_counter_loses_no_update_when_it_becomes_shared() {
         add(&counter);
         second.join().unwrap();
         assert_eq!(counter.get(), 3);
+    });
+}
+
+#[test]
+fn loom_of_two_ranks_that_write_and_wait_one_sees_the_others_write() {
+    fn read_write_wait_and_look(theirs: &AtomicBool, ours: &AtomicBool) -> bool {
+        let (posts, reads) = (Biased::default(), ReadCount::default());
+        posts.update(|_| Some(1));
+        reads.add(1);
+        // SAFETY: this thread holds no guard.
+        let guard = unsafe { FastGuard::new() }.unwrap();
+        theirs.store(true, Relaxed);
+        posts.set_as_owner(&guard, 2);
+        reads.fence_after_writes(&posts, &guard);
+        ours.load(Relaxed)
+    }
+    model(|| {
+        let words = Arc::new([(); 2].map(|()| AtomicBool::new(false)));
+        drop(Guard::new());
+        let other = thread::spawn({
+            let words = Arc::clone(&words);
+            move || read_write_wait_and_look(&words[0], &words[1])
+        });
+        let has_seen = read_write_wait_and_look(&words[1], &words[0]);
+        assert!(other.join().unwrap() || has_seen);
     });
 }
 

@@ -42,7 +42,8 @@ pub enum Atomic {
 pub struct Transport {
     pub map: RankMap,
     pub node: Arc<Node>,
-    messages: MessageQueue,
+    /// Active messages within the node.
+    pub messages: MessageQueue,
     /// One-sided operations within the node.
     pub node_rma: NodeRma,
     /// Whether the other ranks of the node have been let into this process. It orders nothing.

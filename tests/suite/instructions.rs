@@ -9,7 +9,7 @@ use crate::harness::{Prefix, Program, Run, Scratch, tools};
 
 /// Instructions per call on 8 bytes to another rank of the node, with the passing of arguments.
 /// Each is about 15% above its count, for other compilers. `--nocapture` shows the counts.
-const BUDGETS: [(&str, u64); 12] = [
+const BUDGETS: [(&str, u64); 14] = [
     ("write", 130),
     ("read", 155),
     ("write_notify", 170),
@@ -20,6 +20,8 @@ const BUDGETS: [(&str, u64); 12] = [
     ("waitsome on 1", 130),
     ("waitsome on 65536", 360),
     ("notify_reset", 70),
+    ("send", 340),
+    ("receive", 340),
     ("fetch_add", 105),
     ("compare_swap", 110),
 ];

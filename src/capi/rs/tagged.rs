@@ -34,10 +34,17 @@ pub extern "C" fn pgaspi_rs_send(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let (segment, rank) = (segment_id_local.get(), rank.get());
-    call!(gaspi_rs_send).observed(
-        |_| Event::new(Kind::Send).peer(rank).bytes(size).detail("tag", tag),
-        |runtime| runtime.tagged.send(segment, offset_local, size, rank, tag, timeout(timeout_ms)),
-    )
+    if !observe::is_on() && fast_path::send(segment, offset_local, size, rank, tag) {
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_rs_send).observed(
+            |_| Event::new(Kind::Send).peer(rank).bytes(size).detail("tag", tag),
+            |runtime| {
+                runtime.tagged.send(segment, offset_local, size, rank, tag, timeout(timeout_ms))
+            },
+        )
+    })
 }
 
 /// Takes the oldest matching message into a local segment, and describes it unless message is NULL.
@@ -57,24 +64,33 @@ pub extern "C" fn pgaspi_rs_receive(
     timeout_ms: gaspi_timeout_t,
 ) -> gaspi_return_t {
     let (segment, selector) = (segment_id_local.get(), selector(source, tag, ignore));
-    call!(gaspi_rs_receive).serving(
-        timeout(timeout_ms),
-        |found: Option<&Envelope>| {
-            let event = Event::new(Kind::Receive);
-            found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
-        },
-        |runtime| {
-            let found = runtime.tagged.receive(
-                segment,
-                offset_local,
-                capacity,
-                selector,
-                timeout(timeout_ms),
-            )?;
-            message.store_unless_null(found.into());
-            Ok(found)
-        },
-    )
+    if !observe::is_on()
+        && let Some(found) =
+            fast_path::receive(segment, offset_local, capacity, selector, timeout(timeout_ms))
+    {
+        message.store_unless_null(found.into());
+        return GASPI_SUCCESS;
+    }
+    out_of_line(move || {
+        call!(gaspi_rs_receive).serving(
+            timeout(timeout_ms),
+            |found: Option<&Envelope>| {
+                let event = Event::new(Kind::Receive);
+                found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
+            },
+            |runtime| {
+                let found = runtime.tagged.receive(
+                    segment,
+                    offset_local,
+                    capacity,
+                    selector,
+                    timeout(timeout_ms),
+                )?;
+                message.store_unless_null(found.into());
+                Ok(found)
+            },
+        )
+    })
 }
 
 /// Describes the message that the same receive would take, and leaves it queued.

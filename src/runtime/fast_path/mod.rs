@@ -5,9 +5,11 @@
 
 mod lists;
 mod queued;
+mod tagged;
 
 pub use lists::list;
 pub use queued::write_queued;
+pub use tagged::{receive, send};
 
 use super::current::CURRENT;
 use super::parts::Runtime;

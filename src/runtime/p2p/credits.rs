@@ -46,7 +46,13 @@ impl Credits {
         count(&self.received_directly)
     }
 
-    /// The same under the lock of the unexpected messages.
+    /// Whether the next [`Self::count_direct`] would give true.
+    #[inline]
+    pub fn is_batch_nearly_due(&self) -> bool {
+        self.received_directly.load(Relaxed) == BATCH - 1
+    }
+
+    /// The same as `count_direct`, under the lock of the unexpected messages.
     pub fn count_queued(&self) -> bool {
         count(&self.received_from_queue)
     }

@@ -50,10 +50,16 @@ impl Rendezvous {
     /// Whether a send with these arguments has timed out, and is waiting for its repeat.
     #[inline]
     pub fn has_timed_out(&self, receiver: Rank, key: SendKey) -> bool {
-        self.timed_out.load(Relaxed) != 0
+        self.has_any_timed_out()
             && lock(&self.pending)
                 .get(&receiver)
                 .is_some_and(|sends| sends.timed_out(key).is_some())
+    }
+
+    /// Whether some send is remembered for a call that repeats it. It takes no lock.
+    #[inline]
+    pub fn has_any_timed_out(&self) -> bool {
+        self.timed_out.load(Relaxed) != 0
     }
 
     /// Forgets the passive sends that timed out, and gives their receivers and ids.

@@ -3,6 +3,7 @@
 //! announces it, and the matching receive reads it straight from the sender's segment.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use super::credits::Credits;
@@ -10,6 +11,7 @@ use super::matching::{Body, Envelope, Selector, UnexpectedQueue};
 use super::pending_sends::SendKey;
 use super::rendezvous::{Rendezvous, check_receiver};
 use crate::error::{ensure, error};
+use crate::memory::copy::copy;
 use crate::peer_state::PeerState;
 use crate::runtime::am::message::{ActiveMessage, eager_header, split_eager};
 use crate::runtime::am::send::{am_send, am_send_or_log};
@@ -22,14 +24,12 @@ use crate::sync::lock;
 use crate::timeout::Deadline;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::ofi::QUEUES;
-use crate::transport::remote_segment::RemoteSegment;
+use crate::transport::remote_segment::{Bytes, RemoteSegment};
 use crate::transport::request::{Descriptor, Direction, Failure, RmaOp, RmaRange};
 use crate::transport::shm::node::WaitChannel;
 use crate::{ErrorKind, Rank, Result, Timeout};
 
 const EAGER_BYTES_MAX: u64 = 4096;
-/// Up to this size, header and payload are put together first, and reach the transport in one copy.
-const SHORT_MESSAGE_MAX: usize = 48;
 
 /// Where a receive puts its message. It does not keep the segment alive during the wait.
 #[derive(Clone, Copy)]
@@ -122,7 +122,72 @@ impl Tagged {
         self.rendezvous.send((rank, key), size, timeout, transmit, || !credits.is_overdrawn())
     }
 
-    #[inline]
+    /// Sends an eager message to a rank of this node, if that takes no waiting and no allocation.
+    /// After `None` nothing has been done.
+    #[inline(always)]
+    pub(in crate::runtime) fn try_send(
+        &self,
+        source: Bytes<'_>,
+        rank: Rank,
+        tag: u64,
+    ) -> Option<()> {
+        let (transport, size) = (&self.context.transport, source.length());
+        let local_rank = transport.map.local_rank(rank)?;
+        let (credits, header) = (&self.credits[usize::from(rank)], eager_header(tag));
+        // SAFETY: `try_send` gives room for both parts, and `source` is a checked range.
+        let fill = |message: *mut u8| unsafe {
+            message.copy_from_nonoverlapping(header.as_ptr(), header.len());
+            copy(source.start(), message.add(header.len()), size);
+        };
+        let is_sent = size as u64 <= EAGER_BYTES_MAX
+            && credits.is_available()
+            && !self.rendezvous.has_any_timed_out()
+            && transport.node.ranks()[local_rank].liveness.peer_state() == PeerState::Present
+            && transport.messages.try_send(
+                local_rank,
+                header.len() + size,
+                fill,
+                WaitChannel::Tagged,
+            );
+        is_sent.then(|| credits.spend())
+    }
+
+    /// Takes an eager message from a rank of this node, if it is the next one, and waits for no
+    /// lock. `Continue` if there is no message, and `Break(None)` if it takes [`Self::receive`].
+    #[inline(always)]
+    pub(in crate::runtime) fn try_receive(
+        &self,
+        target: Bytes<'_>,
+        selector: Selector,
+    ) -> ControlFlow<Option<Envelope>> {
+        let (transport, mut received) = (&self.context.transport, None);
+        let found = transport.messages.try_receive(|local_rank, message| {
+            let Some((tag, bytes)) = split_eager(message) else { return false };
+            let source = transport.map.local_ranks[local_rank];
+            let (envelope, credits) = (
+                Envelope { source, tag, size: bytes.len() as u64 },
+                &self.credits[usize::from(source)],
+            );
+            let is_taken = selector.matches(envelope)
+                && bytes.len() <= target.length()
+                && self.unexpected.is_empty()
+                && !credits.is_batch_nearly_due();
+            if is_taken {
+                // SAFETY: `target` is a checked range that holds that many bytes.
+                unsafe { copy(bytes.as_ptr(), target.start(), bytes.len()) };
+                credits.count_direct();
+                received = Some(envelope);
+            }
+            is_taken
+        });
+        match found {
+            None if self.unexpected.is_empty() => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(received),
+        }
+    }
+
+    /// Out of line, since the copy takes a page of stack.
+    #[inline(never)]
     fn send_eager(
         &self,
         rank: Rank,
@@ -131,28 +196,9 @@ impl Tagged {
         offset: u64,
         size: usize,
     ) -> Result<()> {
-        let (header, mut short) = (eager_header(tag), [0; SHORT_MESSAGE_MAX]);
-        let send = |parts: &[&[u8]]| self.context.transport.send(rank, parts, WaitChannel::Tagged);
-        let sent = match short.get_mut(..header.len() + size) {
-            Some(message) => {
-                let (start, payload) = message.split_at_mut(header.len());
-                start.copy_from_slice(&header);
-                buffer.load(offset, payload).then(|| send(&[message]))
-            }
-            None => Self::with_long_payload(buffer, offset, size, &|bytes| send(&[&header, bytes])),
-        };
-        sent.ok_or(ErrorKind::LocalOffset)?
-    }
-
-    /// Out of line, since the copy takes a page of stack.
-    #[inline(never)]
-    fn with_long_payload(
-        buffer: &LocalSegment,
-        offset: u64,
-        size: usize,
-        send: &dyn Fn(&[u8]) -> Result<()>,
-    ) -> Option<Result<()>> {
-        buffer.with_copy(offset, size, send)
+        let (header, transport) = (eager_header(tag), &self.context.transport);
+        let send = |bytes: &[u8]| transport.send(rank, &[&header, bytes], WaitChannel::Tagged);
+        buffer.with_copy(offset, size, send).ok_or(ErrorKind::LocalOffset)?
     }
 
     pub fn on_credit(&self, rank: Rank) {

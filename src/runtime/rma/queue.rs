@@ -13,6 +13,7 @@ use crate::runtime::context::Context;
 use crate::runtime::wait;
 use crate::sync::biased::Biased;
 use crate::sync::epoch::{FastGuard, Guard, RcuPtr};
+use crate::sync::read_count::ReadCount;
 use crate::sync::{BriefLock, Padded, lock};
 use crate::timeout::Deadline;
 use crate::transport::Ticket;
@@ -32,8 +33,7 @@ const HAS_SUBMITTERS: u32 = 4;
 pub struct Queue {
     /// The slots of untagged posts.
     taken: Biased,
-    /// How many of those are known to be reads. It counts only while one thread owns `taken`.
-    reads: AtomicU32,
+    reads: ReadCount,
     // These three change only under the log's lock.
     /// The slots that tagged posts leave for untagged ones, or 0 while the queue does not exist.
     capacity: AtomicU32,
@@ -65,7 +65,7 @@ impl Queue {
     /// After a read on the fast path. A wait for nothing but reads needs no fence.
     #[inline(always)]
     pub fn count_reads(&self, slots: u32) {
-        self.reads.store(self.reads.load(Relaxed).wrapping_add(slots), Relaxed);
+        self.reads.add(slots);
     }
 
     /// Undoes `try_reserve_fast`, if it can.
@@ -78,11 +78,7 @@ impl Queue {
     /// returned yet, which then counts as having come before the wait.
     #[inline(always)]
     pub fn try_wait_fast(&self, guard: &FastGuard) -> bool {
-        if !self.taken.is_owned_by(guard) || self.reads.load(Relaxed) != self.untagged() {
-            // Keeps the caller's later loads behind its writes. It pairs with this fence in other ranks.
-            fence(SeqCst);
-        }
-        self.reads.store(0, Relaxed);
+        self.reads.fence_after_writes(&self.taken, guard);
         // Acquire pairs with the Release store in `with_log`.
         self.attention.load(Acquire) == 0
             && (self.untagged() == 0 || self.taken.try_update_fast(guard, |_| Some(0)))
@@ -146,7 +142,7 @@ impl Queue {
         }
         let free = |taken: u32| Some(taken.saturating_sub(slots));
         let freed = self.taken.update(free).map_or(0, |taken| taken.min(slots));
-        self.reads.store(0, Relaxed);
+        self.reads.clear();
         log.freed_slots += u64::from(freed);
         freed
     }

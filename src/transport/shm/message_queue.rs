@@ -82,6 +82,42 @@ impl MessageQueue {
         Ok(())
     }
 
+    /// As [`Self::send`], for `length` bytes that `fill` stores at the address it is given. It waits
+    /// for no lock and allocates nothing. After false nothing has been done.
+    #[inline(always)]
+    pub fn try_send(
+        &self,
+        to: usize,
+        length: usize,
+        fill: impl FnOnce(*mut u8),
+        channel: WaitChannel,
+    ) -> bool {
+        let is_sent = self.outgoing[to].try_lock().is_some_and(|mut outgoing| {
+            let ring = outgoing.as_mut().filter(|ring| ring.capacity() <= KEPT_RING_MAX);
+            ring.is_some_and(|it| it.send(length, |words| fill(words.as_ptr().cast_mut().cast())))
+        });
+        if is_sent {
+            self.node.ranks()[to].event(channel).wake();
+        }
+        is_sent
+    }
+
+    /// Offers the oldest message of one sender to `accept`, and waits for no lock. `None` if there is
+    /// no message, and false if the next step is [`Self::drain`].
+    #[inline(always)]
+    pub fn try_receive(&self, mut accept: impl FnMut(usize, &[u8]) -> bool) -> Option<bool> {
+        let incoming = self.incoming.try_lock();
+        // Only a hint: `drain` is what attaches a new ring.
+        let is_current = |it: &Incoming| it.senders == self.node.own().senders.load(Relaxed);
+        let Some(mut incoming) = incoming.filter(|it| is_current(it)) else { return Some(false) };
+        incoming.rings.iter_mut().find_map(|(sender, ring)| {
+            // SAFETY: the words hold that many bytes, and the writer keeps out until this returns.
+            ring.receive_if(|words, length| unsafe {
+                accept(*sender, std::slice::from_raw_parts(words.as_ptr().cast(), length))
+            })
+        })
+    }
+
     #[cold]
     fn open_ring(&self, to: usize) -> Result<Ring> {
         let ring = self.ring(self.node.pool.allocate(FIRST_RING)?);

@@ -91,7 +91,7 @@ impl<M: Memory> Ring<M> {
     #[inline]
     fn publish(&self, length: u64) {
         self.record()[1].store(length, Relaxed);
-        // Pairs with the Acquire load in `receive`.
+        // Pairs with the Acquire load in `next_length`.
         self.record()[0].store(self.position ^ self.salt, Release);
     }
 
@@ -102,7 +102,7 @@ impl<M: Memory> Ring<M> {
         let skipped = if size > rest { rest } else { 0 };
         let end = self.position + (skipped + size + ALIGNMENT) as u64;
         if end - self.read > self.capacity as u64 {
-            // Pairs with the Release store in `receive`: the reader has finished with those bytes.
+            // Pairs with the Release store in `free`: the reader has finished with those bytes.
             self.read = self.reader_position().load(Acquire);
             if end - self.read > self.capacity as u64 {
                 return false;
@@ -124,26 +124,48 @@ impl<M: Memory> Ring<M> {
         self.publish(MOVE);
     }
 
+    /// Offers the next message to `accept`, and takes it if that gives true. `None` if the ring is
+    /// empty. A record that is not a message is left for [`Self::receive`].
+    #[inline(always)]
+    pub fn receive_if(&mut self, accept: impl FnOnce(&[AtomicU64], usize) -> bool) -> Option<bool> {
+        let length = self.next_length()?;
+        let is_taken = length < MOVE && accept(self.content(length as usize), length as usize);
+        if is_taken {
+            self.free(record_size(length as usize));
+        }
+        Some(is_taken)
+    }
+
     /// Takes the next record. If it is a message, `handle` gets its words and its length in bytes.
     #[inline]
     pub fn receive(&mut self, handle: impl FnOnce(&[AtomicU64], usize)) -> Received {
-        // Pairs with the Release store in `publish`.
-        if self.record()[0].load(Acquire) != self.position ^ self.salt {
-            return Received::Nothing;
-        }
-        match self.record()[1].load(Relaxed) {
-            WRAP => self.advance(self.capacity - self.offset),
-            MOVE => {
+        match self.next_length() {
+            None => return Received::Nothing,
+            Some(WRAP) => self.free(self.capacity - self.offset),
+            Some(MOVE) => {
                 return Received::Moved([0, 1].map(|word| self.content(16)[word].load(Relaxed)));
             }
-            length => {
+            Some(length) => {
                 handle(self.content(length as usize), length as usize);
-                self.advance(record_size(length as usize));
+                self.free(record_size(length as usize));
             }
         }
+        Received::Record
+    }
+
+    #[inline(always)]
+    fn next_length(&self) -> Option<u64> {
+        let record = self.record();
+        // Pairs with the Release store in `publish`.
+        (record[0].load(Acquire) == self.position ^ self.salt).then(|| record[1].load(Relaxed))
+    }
+
+    /// Gives bytes that have been read back to the writer.
+    #[inline(always)]
+    fn free(&mut self, bytes: usize) {
+        self.advance(bytes);
         // Pairs with the Acquire load in `send`.
         self.reader_position().store(self.position, Release);
-        Received::Record
     }
 }
 

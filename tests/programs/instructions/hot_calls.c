@@ -1,6 +1,7 @@
 /* Rank 0 runs under callgrind, and dumps the instructions of REPETITIONS of each hot call under the
  * call's name. Rank 1 is only the target. No call has to wait, so the counts are repeatable. */
 #include <GASPI.h>
+#include <GASPI_Rs.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,8 @@ static void check(gaspi_return_t result) {
 #define NOTHING GASPI_SUCCESS
 #define WRITE gaspi_write(0, 0, 1, 0, 64, 8, 0, GASPI_BLOCK)
 #define NOTIFY(rank) gaspi_notify(0, rank, 65535, 1, 0, GASPI_BLOCK)
+#define SEND gaspi_rs_send(0, 0, 8, 0, 0, GASPI_BLOCK)
+#define RECEIVE gaspi_rs_receive(0, 64, 8, 0, 0, 0, NULL, GASPI_BLOCK)
 
 static void count_calls(void) {
     static gaspi_segment_id_t segments[PIECES];
@@ -56,6 +59,9 @@ static void count_calls(void) {
     COUNT("waitsome on 1", NOTIFY(0), gaspi_notify_waitsome(0, 65535, 1, &id, GASPI_BLOCK));
     COUNT("waitsome on 65536", NOTIFY(0), gaspi_notify_waitsome(0, 0, 65536, &id, GASPI_BLOCK));
     COUNT("notify_reset", NOTIFY(0), gaspi_notify_reset(0, 65535, &value));
+    COUNT("send", i > 0 ? RECEIVE : NOTHING, SEND);
+    check(RECEIVE);
+    COUNT("receive", SEND, RECEIVE);
     COUNT("fetch_add", NOTHING, gaspi_atomic_fetch_add(0, 0, 1, 1, &old, GASPI_BLOCK));
     COUNT("compare_swap", NOTHING, gaspi_atomic_compare_swap(0, 0, 1, old, old + 1, &old, GASPI_BLOCK));
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::record::Record;
-use super::ring::{ALIGNMENT, Ring, Side, Slot, record_size};
+use super::ring::{Ring, Side, Slot, record_size};
 use super::ring_memory::RingMemory;
 use super::takeover;
 use crate::memory::copy::copy;
@@ -24,8 +24,6 @@ const SHORT_GRACE: Duration = Duration::from_nanos(400);
 
 /// Far enough ahead that the target, which polls the next slot, does not take the line back.
 const PREFETCH_DISTANCE: u64 = 512;
-/// After a record of up to this size, the lines for another like it are fetched.
-const PREFETCH_SIZE_MAX: u64 = 8 << 10;
 
 /// The bytes of ring that small writes fill before the target sees them. A target that read right
 /// behind the poster would make it wait for a cache line at every post.
@@ -163,7 +161,7 @@ impl Sender {
             self.publish_batch();
         }
         self.tail = tail;
-        self.prefetch(record.size());
+        self.ring().slot(tail + PREFETCH_DISTANCE).prefetch_for_write();
         self.completions += usize::from(!matches!(completion, Completion::Nothing));
         self.in_flight.push_back(InFlight { post, position, length: record.length, completion });
         position
@@ -174,14 +172,6 @@ impl Sender {
         if let Some(position) = self.batch.take() {
             self.ring().slot(position).publish();
         }
-    }
-
-    /// Fetches as many lines ahead of the tail as the last record has used.
-    #[inline(always)]
-    fn prefetch(&self, size: u64) {
-        let start = self.tail + PREFETCH_DISTANCE;
-        let lines = if size <= PREFETCH_SIZE_MAX { size / ALIGNMENT } else { 1 };
-        (0..lines).for_each(|line| self.ring().slot(start + line * ALIGNMENT).prefetch_for_write());
     }
 
     /// Completes what has been carried out. If the target has been slow, or `at_once`, it takes over.

@@ -38,12 +38,12 @@ static void flush(void) {
 static void put(size_t local, size_t remote, size_t size) {
     copy(peer_memory + remote, exposed + local, size);
 }
-KERNEL(write, write, put, flush)
+KERNEL(write, write, exposed, put, flush)
 
 static void get(size_t local, size_t remote, size_t size) {
     copy(exposed + local, peer_memory + remote, size);
 }
-KERNEL(read, read, get, flush)
+KERNEL(read, read, exposed, get, flush)
 
 static uint64_t add_one(void) {
     return atomic_fetch_add((_Atomic uint64_t *)peer_memory, 1);

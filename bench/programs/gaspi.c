@@ -7,6 +7,7 @@
 #include <GASPI_Ext.h>
 #include <GASPI_Rs.h>
 #include <pthread.h>
+#include <unistd.h>
 
 enum { SEGMENT = 0, QUEUE = 0 };
 
@@ -51,13 +52,13 @@ void synchronise(void) {
         return timing;                                                  \
     }
 
-KERNEL(write, write, put, flush)
+KERNEL(write, write, exposed, put, flush)
 WITH_BUSY_TARGET(write)
 
 static void get(size_t local, size_t remote, size_t size) {
     ok(gaspi_read(SEGMENT, local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
 }
-KERNEL(read, read, get, flush)
+KERNEL(read, read, exposed, get, flush)
 WITH_BUSY_TARGET(read)
 
 static uint64_t add_one(void) {
@@ -137,37 +138,48 @@ struct poster {
     struct request request;
     gaspi_queue_id_t queue;
     pthread_t thread;
+    double start, end;
 };
 
 enum { POSTS = 256, POSTER_SPACE = 1 << 16 };
+static _Atomic size_t posters_not_ready;
 
 static void *post_writes(void *argument) {
-    const struct poster poster = *(struct poster *)argument;
-    size_t start = poster.queue * POSTER_SPACE;
-    pin_thread(poster.queue);
-    for (uint64_t number = poster.request.timed; number <= poster.request.last; number++) {
+    struct poster *poster = argument;
+    const struct request request = poster->request;
+    const gaspi_queue_id_t queue = poster->queue;
+    size_t start = queue * POSTER_SPACE;
+    pin_thread(queue);
+    for (uint64_t number = request.first; number <= request.last; number++) {
+        if (number == request.timed) {
+            for (posters_not_ready--; posters_not_ready > 0;) {}
+            poster->start = now();
+        }
         stamp(exposed + start, number);
         for (size_t at = start; at < start + 8 * POSTS; at += 8)
-            ok(gaspi_write(SEGMENT, at, peer, SEGMENT, HALF + at, 8, poster.queue, GASPI_BLOCK));
-        ok(gaspi_wait(poster.queue, GASPI_BLOCK));
+            ok(gaspi_write(SEGMENT, at, peer, SEGMENT, HALF + at, 8, queue, GASPI_BLOCK));
+        ok(gaspi_wait(queue, GASPI_BLOCK));
     }
+    poster->end = now();
     return NULL;
 }
 
 /* `size` threads of rank 0 post 8-byte writes, each on its own core and queue. */
 static struct timing threads_kernel(struct request request) {
     struct poster posters[2];
-    size_t threads = request.size;
+    size_t threads = posters_not_ready = request.size;
     require(threads <= 2, "there are cores for two threads");
     for (size_t i = 0; i < threads; i++) fill(exposed + i * POSTER_SPACE, 8 * POSTS, request, i);
     synchronise();
-    double start = now();
+    /* Rank 1 shares its core with a thread, and needs a moment to fall asleep in the barrier. */
+    if (rank == 0) usleep(3000);
     for (size_t i = threads; i-- > 0 && rank == 0;) {
         posters[i] = (struct poster){.request = request, .queue = i};
         require(pthread_create(&posters[i].thread, NULL, post_writes, &posters[i]) == 0, "no thread");
     }
     for (size_t i = 0; i < threads && rank == 0; i++) pthread_join(posters[i].thread, NULL);
-    double seconds = now() - start;
+    struct poster *first = posters, *last = posters + threads - 1;
+    double seconds = rank == 0 ? fmax(first->end, last->end) - fmin(first->start, last->start) : 0;
     synchronise();
     for (size_t i = 0; i < threads && rank == 1; i++) check(exposed + HALF + i * POSTER_SPACE, 8 * POSTS, request, i);
     return (struct timing){seconds, threads * POSTS};
@@ -211,6 +223,44 @@ static void sum_any_size(double *terms, double *sums, size_t count) {
 }
 KERNEL(unbounded_allreduce, allreduce, sum_any_size)
 
+static void reduce(double *terms, double *sums, size_t count, int root) {
+    ok(gaspi_rs_reduce(terms, sums, count, GASPI_OP_SUM, GASPI_TYPE_DOUBLE, root, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(reduce, reduce, reduce)
+
+static void scan(double *terms, double *sums, size_t count) {
+    ok(gaspi_rs_scan(terms, sums, count, GASPI_OP_SUM, GASPI_TYPE_DOUBLE, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(scan, scan, scan, barrier)
+
+static void allgatherv(char *send, char *receive, const size_t sizes[2]) {
+    ok(gaspi_rs_allgatherv(send, receive, sizes, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(allgatherv, allgatherv, allgatherv)
+
+static void alltoallv(char *send, const size_t send_sizes[2], char *receive, const size_t receive_sizes[2]) {
+    ok(gaspi_rs_alltoallv(send, send_sizes, receive, receive_sizes, GASPI_GROUP_ALL, GASPI_BLOCK));
+}
+KERNEL(alltoallv, alltoallv, alltoallv)
+
+static void plain_put(size_t local, size_t remote, size_t size) {
+    ok(gaspi_rs_put(plain + local, peer, SEGMENT, remote, size, 0, 0, QUEUE, GASPI_BLOCK));
+}
+KERNEL(plain_put, write, plain, plain_put, flush)
+
+static void plain_get(size_t local, size_t remote, size_t size) {
+    ok(gaspi_rs_get(plain + local, peer, SEGMENT, remote, size, QUEUE, GASPI_BLOCK));
+}
+KERNEL(plain_get, read, plain, plain_get, flush)
+
+static void put_face(size_t block) {
+    static const gaspi_size_t strides[] = {LINE_BYTES, PLANE_BYTES}, counts[] = {EDGE, EDGE};
+    int skipped = block != 8;
+    ok(gaspi_rs_write_strided(SEGMENT, 0, strides + skipped, peer, SEGMENT, HALF, strides + skipped, block, counts,
+                              2 - skipped, 0, 0, QUEUE, GASPI_BLOCK));
+}
+KERNEL(face, face, put_face, flush)
+
 static void send_tagged(size_t size, uint64_t) {
     ok(gaspi_rs_send(SEGMENT, 0, size, peer, 0, GASPI_BLOCK));
 }
@@ -226,6 +276,8 @@ static const struct kernel kernels[] = {
     ONE_SIDED(waitsome), ONE_SIDED(threads), ONE_SIDED(halo), ONE_SIDED(transpose),
     ONE_SIDED(accumulate), ONE_SIDED(tagged), MUTUAL(barrier), MUTUAL(allreduce),
     MUTUAL(broadcast), MUTUAL(allgather), MUTUAL(alltoall), MUTUAL(unbounded_allreduce),
+    ONE_SIDED(plain_put), ONE_SIDED(plain_get), ONE_SIDED(face),
+    MUTUAL(reduce), MUTUAL(scan), MUTUAL(allgatherv), MUTUAL(alltoallv),
     {0},
 };
 

@@ -9,7 +9,7 @@
 #define WORLD MPI_COMM_WORLD
 
 static MPI_Win window = MPI_WIN_NULL;
-static MPI_Datatype pieces;
+static MPI_Datatype pieces, face_across, face_along;
 
 static void barrier(void) {
     MPI_Barrier(WORLD);
@@ -28,7 +28,7 @@ static void flush(void) {
 static void put(size_t local, size_t remote, size_t size) {
     MPI_Put(exposed + local, size, MPI_BYTE, peer, remote, size, MPI_BYTE, window);
 }
-KERNEL(write, write, put, flush)
+KERNEL(write, write, exposed, put, flush)
 
 static void get(size_t local, size_t remote, size_t size) {
     MPI_Get(exposed + local, size, MPI_BYTE, peer, remote, size, MPI_BYTE, window);
@@ -37,7 +37,7 @@ static void get(size_t local, size_t remote, size_t size) {
 static void flush_locally(void) {
     MPI_Win_flush_local(peer, window);
 }
-KERNEL(read, read, get, flush_locally)
+KERNEL(read, read, exposed, get, flush_locally)
 
 static uint64_t add_one(void) {
     uint64_t one = 1, old;
@@ -91,6 +91,45 @@ static void alltoall(char *send, char *receive, size_t size) {
 }
 KERNEL(alltoall, exchange, 2, alltoall)
 
+static void reduce(double *terms, double *sums, size_t count, int root) {
+    MPI_Reduce(terms, sums, count, MPI_DOUBLE, MPI_SUM, root, WORLD);
+}
+KERNEL(reduce, reduce, reduce)
+
+static void scan(double *terms, double *sums, size_t count) {
+    MPI_Scan(terms, sums, count, MPI_DOUBLE, MPI_SUM, WORLD);
+}
+KERNEL(scan, scan, scan, barrier)
+
+static void allgatherv(char *send, char *receive, const size_t sizes[2]) {
+    const int counts[] = {sizes[0], sizes[1]}, starts[] = {0, sizes[0]};
+    MPI_Allgatherv(send, counts[rank], MPI_BYTE, receive, counts, starts, MPI_BYTE, WORLD);
+}
+KERNEL(allgatherv, allgatherv, allgatherv)
+
+static void alltoallv(char *send, const size_t sent[2], char *receive, const size_t received[2]) {
+    const int send_counts[] = {sent[0], sent[1]}, send_starts[] = {0, sent[0]};
+    const int counts[] = {received[0], received[1]}, starts[] = {0, received[0]};
+    MPI_Alltoallv(send, send_counts, send_starts, MPI_BYTE, receive, counts, starts, MPI_BYTE, WORLD);
+}
+KERNEL(alltoallv, alltoallv, alltoallv)
+
+static void plain_put(size_t local, size_t remote, size_t size) {
+    MPI_Put(plain + local, size, MPI_BYTE, peer, remote, size, MPI_BYTE, window);
+}
+KERNEL(plain_put, write, plain, plain_put, flush)
+
+static void plain_get(size_t local, size_t remote, size_t size) {
+    MPI_Get(plain + local, size, MPI_BYTE, peer, remote, size, MPI_BYTE, window);
+}
+KERNEL(plain_get, read, plain, plain_get, flush_locally)
+
+static void put_face(size_t block) {
+    MPI_Datatype face = block == 8 ? face_across : face_along;
+    MPI_Put(exposed, 1, face, peer, HALF, 1, face, window);
+}
+KERNEL(face, face, put_face, flush)
+
 static MPI_Request receives[SLOTS], sends[SLOTS];
 static int sends_under_way;
 
@@ -120,8 +159,18 @@ static const struct kernel kernels[] = {
     ONE_SIDED(write), ONE_SIDED(read), ONE_SIDED(fetch_add), ONE_SIDED(accumulate), ONE_SIDED(list),
     MUTUAL(notify), MUTUAL(tagged), MUTUAL(barrier), MUTUAL(allreduce), MUTUAL(unbounded_allreduce),
     MUTUAL(broadcast), MUTUAL(allgather), MUTUAL(alltoall), MUTUAL(halo), MUTUAL(transpose),
+    ONE_SIDED(plain_put), ONE_SIDED(plain_get), ONE_SIDED(face),
+    MUTUAL(reduce), MUTUAL(scan), MUTUAL(allgatherv), MUTUAL(alltoallv),
     {0},
 };
+
+static MPI_Datatype commit_face(const int extents[3]) {
+    const int array[] = {EDGE + 2, EDGE + 2, EDGE + 2}, corner[3] = {0};
+    MPI_Datatype face;
+    MPI_Type_create_subarray(3, array, extents, corner, MPI_ORDER_C, MPI_UINT64_T, &face);
+    MPI_Type_commit(&face);
+    return face;
+}
 
 /* The hints promise no more than the kernels keep, and let MPI use its fastest paths. */
 static void open_window(enum memory memory) {
@@ -140,6 +189,8 @@ static void open_window(enum memory memory) {
     MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
     MPI_Type_vector(PIECES, PIECE_SIZE / 8, STRIDE / 8, MPI_UINT64_T, &pieces);
     MPI_Type_commit(&pieces);
+    face_across = commit_face((int[]){EDGE, EDGE, 1});
+    face_along = commit_face((int[]){EDGE, 1, EDGE});
 }
 
 int main(int argc, char **argv) {
@@ -154,6 +205,8 @@ int main(int argc, char **argv) {
 
     if (window != MPI_WIN_NULL) {
         MPI_Type_free(&pieces);
+        MPI_Type_free(&face_across);
+        MPI_Type_free(&face_along);
         MPI_Win_unlock_all(window);
         MPI_Win_free(&window);
     }

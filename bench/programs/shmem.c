@@ -19,14 +19,14 @@ void synchronise(void) {
 static void put(size_t local, size_t remote, size_t size) {
     shmem_putmem_nbi(exposed + remote, exposed + local, size, peer);
 }
-KERNEL(write, write, put, shmem_quiet)
+KERNEL(write, write, exposed, put, shmem_quiet)
 
 static void get(size_t local, size_t remote, size_t size) {
     shmem_getmem(exposed + local, exposed + remote, size, peer);
 }
 
 static void nothing(void) {}
-KERNEL(read, read, get, nothing)
+KERNEL(read, read, exposed, get, nothing)
 
 static uint64_t add_one(void) {
     return shmem_long_atomic_fetch_add((long *)exposed, 1, peer);

@@ -10,11 +10,12 @@ static inline size_t batch_of(size_t size) {
     return batch > 256 ? 256 : batch < 1 ? 1 : batch;
 }
 
-LOOP time_write(struct request request, transfer_call put, plain_call flush) {
+/* Local offsets count from `source`. */
+LOOP time_write(struct request request, char *source, transfer_call put, plain_call flush) {
     size_t size = request.size, batch = batch_of(size);
-    if (rank == 0) fill(exposed, batch * size, request, 0);
+    if (rank == 0) fill(source, batch * size, request, 0);
     double seconds = REPEAT(request, rank == 0, number, {
-        stamp(exposed, number);
+        stamp(source, number);
         for (size_t i = 0; i < batch; i++) put(i * size, HALF + i * size, size);
         flush();
     });
@@ -22,16 +23,17 @@ LOOP time_write(struct request request, transfer_call put, plain_call flush) {
     return (struct timing){seconds, batch};
 }
 
-LOOP time_read(struct request request, transfer_call get, plain_call flush) {
+/* Local offsets count from `local`. */
+LOOP time_read(struct request request, char *local, transfer_call get, plain_call flush) {
     fill(exposed, request.size, request, rank);
     stamp(exposed, request.last);
     double seconds = REPEAT(request, rank == 0, number, {
-        stamp(exposed + HALF, 0);
+        stamp(local + HALF, 0);
         get(HALF, 0, request.size);
         flush();
-        check_stamp(exposed + HALF, request.last);
+        check_stamp(local + HALF, request.last);
     });
-    if (rank == 0) check(exposed + HALF, request.size, request, 1);
+    if (rank == 0) check(local + HALF, request.size, request, 1);
     return (struct timing){seconds, 1};
 }
 
@@ -84,5 +86,27 @@ LOOP time_list(struct request request, plain_call put_list, plain_call flush) {
         flush();
     });
     for (size_t i = 0; i < PIECES && rank == 1; i++) check(exposed + HALF + i * STRIDE, PIECE_SIZE, request, i);
+    return (struct timing){seconds, 1};
+}
+
+/* A face of a cube of EDGE^3 doubles, which lies in an array with a layer of ghost cells. The face
+ * is EDGE rows that are a plane apart. With blocks of 8 bytes each row runs across the array's
+ * lines, and else along one. */
+enum { EDGE = 64, LINE_BYTES = 8 * (EDGE + 2), PLANE_BYTES = LINE_BYTES * (EDGE + 2) };
+
+LOOP time_face(struct request request, void put_face(size_t block), plain_call flush) {
+    size_t step = request.size == 8 ? LINE_BYTES : 8;
+    /* Rank 1 fills its own first half alike, to have something to compare with. */
+    fill(exposed, EDGE * PLANE_BYTES, request, 0);
+    stamp(exposed, request.last);
+    double seconds = REPEAT(request, rank == 0, number, {
+        stamp(exposed, number);
+        put_face(request.size);
+        flush();
+    });
+    for (size_t i = 0; i < EDGE * EDGE && rank == 1; i++) {
+        size_t at = i / EDGE * PLANE_BYTES + i % EDGE * step;
+        require(*(uint64_t *)(exposed + HALF + at) == *(uint64_t *)(exposed + at), "wrong payload");
+    }
     return (struct timing){seconds, 1};
 }

@@ -133,7 +133,13 @@ fn extensions() -> Vec<Row> {
         ("allgather", "allgather", "allgather", &[1.1, 1.1, 1.0]),
         ("alltoall", "all-to-all", "alltoall", &[1.1, 1.1, 1.0]),
         ("allreduce", "unbounded allreduce", "unbounded_allreduce", &[1.0, 1.0, 1.0]),
+        ("reduce", "reduce", "reduce", &[1.0, 1.0]),
+        ("scan", "scan and barrier", "scan", &[1.0, 1.0]),
+        ("allgatherv", "allgatherv of uneven blocks", "allgatherv", &[1.0, 1.0]),
+        ("alltoallv", "alltoallv of uneven blocks", "alltoallv", &[1.2, 1.2]),
         ("tagged", "tagged message, one way", "tagged", &[1.1, 1.0, 1.0]),
+        ("put", "put from any memory", "plain_put", &[1.0, 1.0]),
+        ("get", "get into any memory, with wait", "plain_get", &[1.0, 1.0]),
     ];
     let mut rows = Vec::new();
     for &(id, title, kernel, targets) in calls {
@@ -143,6 +149,9 @@ fn extensions() -> Vec<Row> {
             rows.push(Row::new(format!("rs-{id}-{suffix}"), title, work).target(*target));
         }
     }
+    let face = |id, title, block| Row::new(id, title, Work::Kernel(Setting::Node, "face", block)).target(1.2);
+    rows.push(face("rs-face-8", "strided face of 64³ doubles, in blocks of 8 B", 8));
+    rows.push(face("rs-face-512", "strided face of 64³ doubles, in blocks of 512 B", 512));
     rows
 }
 

@@ -14,7 +14,7 @@ use super::frame::{self, Blob, Decoder};
 use super::protocol::{FromRank, Observation, RECORD_BYTES_MAX, REVISION, Ticket, ToRank, VERSION};
 use crate::error::{ensure, error};
 use crate::os::unix_socket::{self, Peer};
-use crate::{Error, ErrorKind, Rank, Result};
+use crate::{Error, ErrorKind, Rank, Result, os};
 
 /// How long a notice waits for room in the socket, which fills only if the agent is stopped.
 const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
@@ -116,7 +116,9 @@ impl Backend for GaspiRun {
                 Ok(Records::Delivered(records.into_iter().map(|record| record.0).collect()))
             }
             Ok(Some(ToRank::Failed { reason })) => Err(error!(General, "{reason}")),
-            Ok(None) => Err(error!(Environment, "gaspi_run has ended, or does not know this rank")),
+            Ok(None | Some(ToRank::Save)) => {
+                Err(error!(Environment, "gaspi_run has ended, or does not know this rank"))
+            }
             Err(error) => Err(Error::os(ErrorKind::Environment, "listening to gaspi_run", error)),
         }
     }
@@ -134,6 +136,36 @@ pub struct LauncherLink {
 }
 
 impl LauncherLink {
+    /// False under any other launcher.
+    pub fn is_connected(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    /// Has a thread run `save` before the launcher ends the job. Start-up must be over, since the
+    /// thread reads the connection until that is closed.
+    pub fn before_end(&self, save: fn()) -> Result<()> {
+        let Some(agent) = &self.agent else { return Ok(()) };
+        let stream = agent.stream.try_clone();
+        let stream = stream
+            .map_err(|error| Error::os(ErrorKind::General, "listening to gaspi_run", error))?;
+        let connection = Arc::downgrade(agent);
+        os::thread::spawn("gaspi-save", move || {
+            if let Ok(Some(ToRank::Save)) = Decoder::default().read(&stream) {
+                save();
+                connection.upgrade().inspect(|agent| agent.send_notice(&FromRank::Saved, &[]));
+            }
+        })?;
+        agent.send_notice(&FromRank::HasDataToSave, &[]);
+        Ok(())
+    }
+
+    /// Says that the program has asked whether ranks are alive.
+    pub fn watches_failures(&self) {
+        if let Some(agent) = &self.agent {
+            agent.send_notice(&FromRank::WatchesFailures, &[]);
+        }
+    }
+
     /// Hands over the file that [`crate::diagnostics::wait_table::read`] reads.
     pub fn publish_wait_table(&self, table: BorrowedFd<'_>) {
         if let Some(agent) = &self.agent {

@@ -9,7 +9,7 @@ use crate::wire::wire_enum;
 
 /// Changes whenever a message does. `Hello` and `Failed` keep their form, so that a mismatch can
 /// be explained.
-pub const REVISION: u32 = 3;
+pub const REVISION: u32 = 4;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const HELLO_BYTES_MAX: usize = 256;
 pub const RECORD_BYTES_MAX: usize = 1 << 20;
@@ -28,6 +28,11 @@ wire_enum! {
         /// Every rank is about to exit with this status, which becomes the launcher's.
         5 => Abort { status: u8 },
         6 => Observed { observation: Observation },
+        /// The program has asked for the state vector or pinged.
+        7 => WatchesFailures,
+        /// Asks for [`ToRank::Save`] before the job is ended.
+        8 => HasDataToSave,
+        9 => Saved,
     }
 }
 
@@ -46,6 +51,8 @@ wire_enum! {
     pub enum ToRank {
         0 => Failed { reason: String },
         1 => Records { records: Vec<Blob> },
+        /// The job is about to be ended. The rank answers with [`FromRank::Saved`].
+        2 => Save,
     }
 }
 
@@ -100,7 +107,7 @@ mod tests {
         }
 
         #[test]
-        fn what_decodes_encodes_the_same(bytes in prop::collection::vec(0..5u8, 0..40)) {
+        fn what_decodes_encodes_the_same(bytes in prop::collection::vec(0..10u8, 0..40)) {
             let from_rank = FromRank::from_bytes(&bytes).map(|message| message.to_bytes());
             let to_rank = ToRank::from_bytes(&bytes).map(|message| message.to_bytes());
             prop_assert!(from_rank.iter().chain(&to_rank).all(|again| *again == bytes));

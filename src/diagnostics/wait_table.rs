@@ -1,5 +1,6 @@
 //! A small shared file on which a rank's sleeping threads say what they wait for. Its last entry
-//! is for programs that poll: it holds a recent call that has timed out.
+//! is for programs that poll: it holds a recent call that has timed out. After the entries comes
+//! the [`Owner`], by which `gaspi_info` finds the ranks of a job under any launcher.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
@@ -8,43 +9,63 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::Result;
 use crate::os::memory::sparse_file;
 use crate::wire::{Wire, wire_struct};
+use crate::{Rank, Result};
 
+pub const FILE_NAME: &str = "gaspi-rs-waits";
 const ENTRIES: usize = 64;
-const ENTRY_SIZE: usize = 256;
-const TEXT_MAX: usize = ENTRY_SIZE - 16;
+const ENTRY_SIZE: usize = 512;
+const ENTRIES_SIZE: usize = ENTRIES * ENTRY_SIZE;
+/// Enough for a node with every rank of the largest job.
+const OWNER_SIZE_MAX: usize = 256 + Rank::MAX as usize * size_of::<Rank>();
+const TEXT_MAX: usize = ENTRY_SIZE - 17;
 const TIMEOUT_ENTRY: usize = ENTRIES - 1;
 /// How often a rank renews that entry, and for how long it then counts.
 const TIMEOUT_RENEWAL: Duration = Duration::from_millis(250);
 const TIMEOUT_LIFE: Duration = Duration::from_secs(1);
 
-/// One waiting thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WaitingThread {
-    pub thread: u32,
-    pub waited: Duration,
-    /// The call and what it lacks: "barrier on group 1: ranks 2, 5 have not arrived".
-    pub text: String,
-}
-
 wire_struct! {
-    /// An entry of the file. Thread 0 means that it is free.
-    struct Entry {
-        thread: u32,
-        since_nanoseconds: u64,
-        text: String,
+    /// The rank that writes to a table.
+    #[derive(Debug, PartialEq, Eq)]
+    pub struct Owner {
+        /// The same for all ranks of one job.
+        pub job: u64,
+        pub rank: Rank,
+        pub size: Rank,
+        /// In the rank's own pid namespace.
+        pub pid: u32,
+        pub has_gaspi_run: bool,
+        pub node_ranks: Vec<Rank>,
     }
 }
 
-impl Entry {
-    fn of_this_thread(waited: Duration, text: String) -> Self {
+wire_struct! {
+    /// An entry of the file.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct WaitingThread {
+        /// 0 if the entry is free.
+        pub thread: u32,
+        since_nanoseconds: u64,
+        /// The call has no timeout, and no transfer is under way that could end it.
+        pub is_open_ended: bool,
+        /// The call and what it lacks: "barrier on group 1: ranks 2, 5 have not arrived".
+        pub text: String,
+    }
+}
+
+impl WaitingThread {
+    fn this_thread(waited: Duration, text: String) -> Self {
         Self {
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
             since_nanoseconds: now().saturating_sub(waited).as_nanos() as u64,
+            is_open_ended: false,
             text: shortened(text),
         }
+    }
+
+    pub fn waited(&self) -> Duration {
+        now().saturating_sub(Duration::from_nanos(self.since_nanoseconds))
     }
 }
 
@@ -68,23 +89,29 @@ fn now() -> Duration {
 
 /// Reads the wait table of a rank on this host, which may be stopped or dead.
 pub fn read(table: BorrowedFd<'_>) -> Vec<WaitingThread> {
-    let mut bytes = vec![0; ENTRIES * ENTRY_SIZE];
-    let length = rustix::io::pread(table, &mut bytes, 0).unwrap_or(0);
-    waits(&bytes[..length])
+    waits(&read_part(table, 0, ENTRIES_SIZE))
+}
+
+pub fn read_owner(table: BorrowedFd<'_>) -> Option<Owner> {
+    Owner::from_bytes(&read_part(table, ENTRIES_SIZE, OWNER_SIZE_MAX))
+}
+
+fn read_part(table: BorrowedFd<'_>, start: usize, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    let length = rustix::io::pread(table, &mut bytes, start as u64).unwrap_or(0);
+    bytes.truncate(length);
+    bytes
 }
 
 fn waits(bytes: &[u8]) -> Vec<WaitingThread> {
-    let wait = |mut bytes: &[u8]| {
-        let Entry { thread, since_nanoseconds, text } = Entry::take(&mut bytes)?;
-        let waited = now().saturating_sub(Duration::from_nanos(since_nanoseconds));
-        (thread != 0).then_some(WaitingThread { thread, waited, text })
-    };
+    let wait = |mut bytes: &[u8]| WaitingThread::take(&mut bytes).filter(|it| it.thread != 0);
     let mut entries = bytes.chunks(ENTRY_SIZE).map(wait);
     let mut waits: Vec<_> = entries.by_ref().take(TIMEOUT_ENTRY).flatten().collect();
     let timeout = entries.next().flatten().filter(|timeout| {
-        timeout.waited < TIMEOUT_LIFE && waits.iter().all(|it| it.thread != timeout.thread)
+        timeout.waited() < TIMEOUT_LIFE && waits.iter().all(|it| it.thread != timeout.thread)
     });
-    waits.extend(timeout.map(|timeout| WaitingThread { waited: Duration::ZERO, ..timeout }));
+    let since_nanoseconds = now().as_nanos() as u64;
+    waits.extend(timeout.map(|timeout| WaitingThread { since_nanoseconds, ..timeout }));
     waits
 }
 
@@ -98,8 +125,11 @@ pub struct WaitTable {
 }
 
 impl WaitTable {
-    pub fn new() -> Result<Self> {
-        let file = sparse_file("gaspi-rs-waits", (ENTRIES * ENTRY_SIZE) as u64)?;
+    pub fn new(owner: &Owner) -> Result<Self> {
+        let owner = owner.to_bytes();
+        let file = sparse_file(FILE_NAME, (ENTRIES_SIZE + owner.len()) as u64)?;
+        // Without this record the job still runs, and only `gaspi_info` does not find the rank.
+        let _ = rustix::io::pwrite(&file, &owner, ENTRIES_SIZE as u64);
         Ok(Self { file, taken: AtomicU64::new(1 << TIMEOUT_ENTRY), timeout_due: AtomicU64::new(0) })
     }
 
@@ -112,7 +142,11 @@ impl WaitTable {
         let take = |taken: u64| taken.checked_add(1).map(|next| taken | next);
         // Pairs with the Release in `WaitEntry::drop`.
         let index = self.taken.fetch_update(Acquire, Relaxed, take).ok()?.trailing_ones() as usize;
-        Some(WaitEntry { table: self, index, entry: Entry::of_this_thread(waited, String::new()) })
+        Some(WaitEntry {
+            table: self,
+            index,
+            entry: WaitingThread::this_thread(waited, String::new()),
+        })
     }
 
     #[inline]
@@ -123,10 +157,13 @@ impl WaitTable {
     /// Says what a call of this thread lacked when its time was up.
     pub fn show_timeout(&self, text: &str) {
         self.timeout_due.store(coarse_now() + TIMEOUT_RENEWAL.as_millis() as u64, Relaxed);
-        self.write(TIMEOUT_ENTRY, &Entry::of_this_thread(Duration::ZERO, format!("polls {text}")));
+        self.write(
+            TIMEOUT_ENTRY,
+            &WaitingThread::this_thread(Duration::ZERO, format!("polls {text}")),
+        );
     }
 
-    fn write(&self, index: usize, entry: &Entry) {
+    fn write(&self, index: usize, entry: &WaitingThread) {
         // An entry that cannot be written must not fail the call that it describes.
         let _ = rustix::io::pwrite(&self.file, &entry.to_bytes(), (index * ENTRY_SIZE) as u64);
     }
@@ -145,12 +182,12 @@ impl<'a> WaitReport<'a> {
     }
 
     /// Says what the call lacks, after it has waited that long.
-    pub fn show(&mut self, waited: Duration, text: String) {
+    pub fn show(&mut self, waited: Duration, is_open_ended: bool, text: String) {
         if self.entry.is_none() {
             self.entry = self.table.claim(waited);
         }
         if let Some(entry) = &mut self.entry {
-            entry.show(text);
+            entry.show(is_open_ended, text);
         }
     }
 }
@@ -159,14 +196,14 @@ impl<'a> WaitReport<'a> {
 struct WaitEntry<'a> {
     table: &'a WaitTable,
     index: usize,
-    entry: Entry,
+    entry: WaitingThread,
 }
 
 impl WaitEntry<'_> {
-    fn show(&mut self, text: String) {
+    fn show(&mut self, is_open_ended: bool, text: String) {
         let text = shortened(text);
-        if text != self.entry.text {
-            self.entry.text = text;
+        if (is_open_ended, &text) != (self.entry.is_open_ended, &self.entry.text) {
+            (self.entry.is_open_ended, self.entry.text) = (is_open_ended, text);
             self.table.write(self.index, &self.entry);
         }
     }
@@ -182,7 +219,8 @@ impl Drop for WaitEntry<'_> {
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    crate::wire::encodes_back::<Entry>(bytes);
+    crate::wire::encodes_back::<WaitingThread>(bytes);
+    crate::wire::encodes_back::<Owner>(bytes);
     let waits = waits(bytes);
     assert!(waits.len() <= bytes.len().div_ceil(ENTRY_SIZE));
     assert!(waits.iter().all(|wait| wait.thread != 0 && wait.text.len() <= TEXT_MAX));
@@ -197,20 +235,23 @@ mod tests {
     proptest! {
         #[test]
         fn waits_read_back_until_they_are_dropped(texts in prop::collection::vec(".{1,300}", 0..4)) {
-            let table = WaitTable::new()?;
+            let node_ranks = vec![1, 2];
+            let owner = Owner { job: 7, rank: 1, size: 3, pid: 9, has_gaspi_run: false, node_ranks };
+            let table = WaitTable::new(&owner)?;
             let post = |text: &String| {
                 let mut entry = table.claim(Duration::ZERO).unwrap();
-                entry.show(text.clone());
+                entry.show(true, text.clone());
                 entry
             };
-            let entrys: Vec<_> = texts.iter().map(post).collect();
+            let entries: Vec<_> = texts.iter().map(post).collect();
             let waits = read(table.file());
             prop_assert_eq!(waits.len(), texts.len());
             for (wait, text) in waits.iter().zip(&texts) {
                 prop_assert!(text.starts_with(&wait.text));
                 prop_assert!(wait.text.len() >= text.len().min(TEXT_MAX - 3));
             }
-            drop(entrys);
+            prop_assert_eq!(read_owner(table.file()), Some(owner));
+            drop(entries);
             prop_assert_eq!(read(table.file()), []);
         }
     }

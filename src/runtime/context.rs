@@ -1,7 +1,7 @@
 //! What every part of the runtime needs to know.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
 
 use crate::bootstrap::LauncherLink;
 use crate::diagnostics::wait_table::WaitTable;
@@ -29,7 +29,11 @@ pub struct Context {
     /// Dropping it tells the launcher that this rank has left.
     pub launcher: Mutex<Option<LauncherLink>>,
     pub wait_table: WaitTable,
+    pub wait_remark: OnceLock<WaitRemark>,
 }
+
+/// Gives what may explain any long wait of this rank, whichever call it is in.
+pub type WaitRemark = Box<dyn Fn() -> Option<String> + Send + Sync>;
 
 impl Context {
     #[inline]

@@ -1,7 +1,7 @@
 //! Who is still in the job: the state vector, ping and kill.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
@@ -41,11 +41,17 @@ impl From<Failure> for Error {
 pub struct Health {
     context: Arc<Context>,
     rpc: Arc<Rpc>,
+    /// It only saves repeated notices, so it orders nothing.
+    has_asked: AtomicBool,
 }
 
 impl Health {
     pub fn new(context: &Arc<Context>, rpc: &Arc<Rpc>) -> Self {
-        Self { context: Arc::clone(context), rpc: Arc::clone(rpc) }
+        Self {
+            context: Arc::clone(context),
+            rpc: Arc::clone(rpc),
+            has_asked: AtomicBool::new(false),
+        }
     }
 
     /// Every call connects on demand, so this only checks the rank.
@@ -65,6 +71,7 @@ impl Health {
 
     /// Calls `visit` with every rank and whether it is known to be dead.
     pub fn states(&self, mut visit: impl FnMut(Rank, bool)) -> Result<()> {
+        self.note_question();
         for rank in 0..self.context.identity.size {
             let dead = self.context.transport.peer_state(rank) == PeerState::Dead;
             if dead {
@@ -78,6 +85,7 @@ impl Health {
     /// Fails if the rank is dead. One that has left through term is not.
     pub fn ping(&self, rank: Rank, timeout: Timeout) -> Result<()> {
         self.context.check_rank(rank)?;
+        self.note_question();
         let mut outcome = Ok(());
         if self.context.transport.map.local_rank(rank).is_none()
             && self.context.transport.is_present(rank)
@@ -138,6 +146,16 @@ impl Health {
             let _ = kill_process(thread, Signal::CONT);
         }
         false
+    }
+
+    /// Tells the launcher that the program asks about failures, and so may recover from them.
+    fn note_question(&self) {
+        if !self.has_asked.load(Relaxed)
+            && !self.has_asked.swap(true, Relaxed)
+            && let Some(launcher) = &*lock(&self.context.launcher)
+        {
+            launcher.watches_failures();
+        }
     }
 
     /// Tells the launcher that the program knows of this rank's end.

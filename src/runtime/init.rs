@@ -1,16 +1,17 @@
 //! Init: building a runtime together with the other ranks.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::coll::GROUP_ALL;
 use super::context::{Context, Identity};
 use super::current::{self, CURRENT, INIT_LOCK};
 use super::finalize::{self, watch_process};
 use super::parts::Runtime;
-use crate::bootstrap::{Placement, Session, Start};
-use crate::diagnostics::wait_table::WaitTable;
+use crate::bootstrap::{LauncherLink, Placement, Session, Start};
+use crate::diagnostics::wait_table::{Owner, WaitTable};
 use crate::error::ensure;
 use crate::memory::pool::Pool;
 use crate::peer_state::PeerState;
@@ -21,7 +22,7 @@ use crate::transport::rank_map::RankMap;
 use crate::transport::shm::node::Node;
 use crate::transport::shm::queued::Options;
 use crate::wire::Wire;
-use crate::{Config, Rank, Result, Timeout, observe, os, settings};
+use crate::{Config, Rank, Result, Timeout, log, observe, os, settings};
 
 /// An init that has timed out.
 static STARTING: Mutex<Option<Start<Joined>>> = Mutex::new(None);
@@ -54,6 +55,12 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
     joined.0.iter().try_for_each(|runtime| begin_observing(&runtime.context))?;
     let runtime = joined.into_runtime();
     watch_process();
+    // A launcher may end this process at any time. A program that runs by itself keeps its buffering.
+    let has_gaspi_run =
+        lock(&runtime.context.launcher).as_ref().is_some_and(LauncherLink::is_connected);
+    if has_gaspi_run || runtime.identity().size > 1 {
+        os::streams::flush_stdout_by_line();
+    }
     current::publish(runtime);
     Ok(())
 }
@@ -61,7 +68,14 @@ pub fn init(config: &Config, timeout: Timeout) -> Result<()> {
 fn begin_observing(context: &Context) -> Result<()> {
     let Identity { rank, size, .. } = context.identity;
     let on_node = (0..size).map(|peer| context.transport.map.local_rank(peer).is_some());
-    observe::begin(rank, on_node, lock(&context.launcher).clone().unwrap_or_default())
+    let launcher = lock(&context.launcher).clone().unwrap_or_default();
+    observe::begin(rank, on_node, launcher.clone())?;
+    if observe::is_on()
+        && let Err(error) = launcher.before_end(observe::write_now)
+    {
+        log::line(format_args!("statistics and traces will be lost if the job is ended: {error}"));
+    }
+    Ok(())
 }
 
 /// Runs on one rank of each node.
@@ -109,7 +123,15 @@ fn join(session: &mut Session, config: Config) -> Result<Joined> {
         local_size: placement.local_ranks().count() as Rank,
     };
     let salt = u64::take(&mut &placement.secret[..]).expect("32 bytes");
-    let (launcher, wait_table) = (session.launcher(), WaitTable::new()?);
+    let launcher = session.launcher();
+    let wait_table = WaitTable::new(&Owner {
+        job: BuildHasherDefault::<DefaultHasher>::default().hash_one(placement.secret),
+        rank,
+        size: identity.size,
+        pid: std::process::id(),
+        has_gaspi_run: launcher.is_connected(),
+        node_ranks: placement.local_ranks().collect(),
+    })?;
     launcher.publish_wait_table(wait_table.file());
     let (use_cma, oversubscribed) = (settings::PROCESS_VM.get()?, is_oversubscribed(&placement));
     let options = Options { rank, salt, oversubscribed, use_cma };
@@ -122,6 +144,7 @@ fn join(session: &mut Session, config: Config) -> Result<Joined> {
             transport: Transport::new(map, node, options, handler.clone()),
             launcher: Mutex::new(Some(launcher)),
             wait_table,
+            wait_remark: OnceLock::new(),
         };
         Runtime::new(context)
     });

@@ -55,6 +55,10 @@ impl Runtime {
         context.transport.node_rma.set_table(Arc::<SegmentTable>::downgrade(&table));
         let rpc = Arc::new(Rpc::new(&context, &table));
         let queues = Arc::new(Queues::new(&context));
+        let weak_queues = Arc::downgrade(&queues);
+        context
+            .wait_remark
+            .get_or_init(|| Box::new(move || weak_queues.upgrade()?.describe_refusal()));
         let requests = Arc::new(Requests::new(&context, &queues));
         let delivery = Arc::new(Delivery::new(&context, &table, &rpc));
         let transfers = Arc::new(Transfers::new(&context, &table, &queues));

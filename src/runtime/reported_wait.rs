@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::parts::Runtime;
 use super::wait;
-use crate::Result;
 use crate::diagnostics::wait_table::WaitReport;
 use crate::timeout::Deadline;
+use crate::{Result, Timeout};
 
 pub struct ReportedWait<'a> {
     runtime: &'a Runtime,
@@ -29,7 +29,7 @@ impl<'a> ReportedWait<'a> {
     ) -> Result<()> {
         let (runtime, waited) = (self.runtime, self.deadline.elapsed());
         if waited >= longest {
-            self.report.show(waited, describe());
+            self.report.show(waited, self.deadline.timeout() == Timeout::BLOCK, describe());
         }
         let (local, id) = (runtime.segments.local(segment)?, id as usize);
         let length = self.deadline.remaining().map_or(longest, |left| left.min(longest));

@@ -30,6 +30,8 @@ const YIELD_TIME: Duration = Duration::from_millis(2);
 const OVERSUBSCRIBED_YIELD_TIME: Duration = Duration::from_micros(300);
 /// Nobody wakes a sleeper when a rank dies, so sleepers check this often.
 const TICK: Duration = Duration::from_millis(100);
+/// Asking the network for unfinished writes may send messages, so only waits this long do it.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 /// A program's fruitless polls between two yields.
 const POLLS_PER_YIELD: u32 = 8;
 
@@ -40,6 +42,7 @@ pub(super) struct PollContext {
     pub check_failures: bool,
     wants_description: bool,
     description: Option<String>,
+    awaits_transfer: bool,
 }
 
 impl PollContext {
@@ -49,6 +52,15 @@ impl PollContext {
     pub fn describe(&mut self, text: impl FnOnce() -> String) {
         if self.wants_description {
             self.description = Some(text());
+        }
+    }
+
+    /// As `describe`, for a wait that ends once data has moved. However long that takes, the
+    /// launcher does not take it for a deadlock.
+    #[inline]
+    pub fn describe_transfer(&mut self, text: impl FnOnce() -> String) {
+        if self.wants_description {
+            (self.description, self.awaits_transfer) = (Some(text()), true);
         }
     }
 }
@@ -177,8 +189,8 @@ impl Waiter<'_> {
         if context.closed.load(Relaxed) {
             return Err(error!(NotInitialized, "another thread ended the job during the call"));
         }
-        if let Some(text) = std::mem::take(poll).description {
-            self.report_wait(text);
+        if let PollContext { description: Some(text), awaits_transfer, .. } = std::mem::take(poll) {
+            self.report_wait(text, awaits_transfer);
         }
         match self.phase {
             Phase::Expired => {
@@ -232,11 +244,21 @@ impl Waiter<'_> {
         self.context.transport.node_rma.advance() | self.fabric.is_some_and(Fabric::poll)
     }
 
-    fn report_wait(&mut self, text: String) {
-        if let Phase::Expired = self.phase {
-            return self.context.wait_table.show_timeout(&text);
+    #[cold]
+    fn report_wait(&mut self, mut text: String, awaits_transfer: bool) {
+        let context = self.context;
+        if let Some(remark) = context.wait_remark.get().and_then(|remark| remark()) {
+            text = format!("{text}; {remark}");
         }
-        self.report.show(self.deadline.elapsed(), text);
+        if let Phase::Expired = self.phase {
+            return context.wait_table.show_timeout(&text);
+        }
+        let waited = self.deadline.elapsed();
+        let is_writing = |fabric: &Fabric| !fabric.reached(&mut fabric.mark_writes());
+        let is_open_ended = self.deadline.timeout() == Timeout::BLOCK
+            && !awaits_transfer
+            && !(waited >= LONG_WAIT && context.transport.network().is_some_and(is_writing));
+        self.report.show(waited, is_open_ended, text);
     }
 
     fn sleep(&mut self, key: WaitKey) {

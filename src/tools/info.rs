@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fs, io};
 
-use clap::{Arg, Command, value_parser};
+use clap::{Arg, ArgAction, Command, value_parser};
 
+use super::local_jobs::{self, LocalRank};
 use super::{cause, print, processes, query, remote_shell, trace_merge};
 use crate::Result;
 use crate::bootstrap::protocol::VERSION;
@@ -20,8 +21,17 @@ pub fn main() -> ExitCode {
     let job = Arg::new("job")
         .long("job")
         .value_name("PID")
+        .num_args(0..=1)
         .value_parser(value_parser!(i32).range(1..))
-        .help("Show what each rank waits for, in the job of the gaspi_run with this process id");
+        .help(
+            "Show what each rank waits for, given the process id of gaspi_run or of any rank. \
+             Without PID, list your jobs on this host",
+        );
+    let each = Arg::new("each")
+        .long("each")
+        .action(ArgAction::SetTrue)
+        .requires("job")
+        .help("Give each rank and thread its own row, even if others are in the same state");
     let merge = Arg::new("merge-trace")
         .long("merge-trace")
         .value_name("FOLDER")
@@ -29,17 +39,30 @@ pub fn main() -> ExitCode {
         .conflicts_with("job")
         .help("Join the ranks' traces in this folder into job.json, as gaspi_run does");
     let about = "Shows the version, the settings and what this host offers";
-    super::run_tool(Command::new("gaspi_info").about(about).arg(job).arg(merge), |matches| {
+    super::run_tool(Command::new("gaspi_info").about(about).args([job, each, merge]), |matches| {
         if let Some(folder) = matches.get_one::<PathBuf>("merge-trace") {
             let merged = trace_merge::merge(folder, &trace_merge::ranks_in(folder)?)?;
             return print(format!("{}\n", merged.display())).map(|()| ExitCode::SUCCESS);
         }
         match matches.get_one("job") {
-            Some(launcher) => print(query::ask(*launcher)?)?,
+            Some(pid) => print(wait_table(*pid, !matches.get_flag("each"))?)?,
+            None if matches.contains_id("job") => {
+                print(local_jobs::list().unwrap_or("you have no job on this host\n".into()))?;
+            }
             None => describe()?,
         }
         Ok(ExitCode::SUCCESS)
     })
+}
+
+/// Only `gaspi_run` knows the whole job. Without it, the table has the ranks of one node.
+fn wait_table(pid: i32, merged: bool) -> Result<String> {
+    let Some(rank) = LocalRank::find(pid) else { return query::ask(pid, merged) };
+    let whole_job = rank.launcher().and_then(|launcher| query::ask(launcher, merged).ok());
+    Ok(whole_job.unwrap_or_else(|| {
+        let rows = rank.node_rows();
+        if merged { rows.merged() } else { rows.unmerged() }
+    }))
 }
 
 fn describe() -> Result<()> {

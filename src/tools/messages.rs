@@ -1,12 +1,19 @@
 //! What `gaspi_run` and its agents say to each other.
 
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::time::Duration;
 
+use super::processes::Process;
 use crate::Rank;
 use crate::bootstrap::frame::Blob;
 use crate::bootstrap::protocol::{Observation, REVISION, ToRank, VERSION};
+use crate::diagnostics::wait_table;
 use crate::wire::{Wire, wire_enum, wire_struct};
+
+/// How long every rank has to be blocked before the job counts as stuck.
+pub const BLOCKED_AFTER: Duration = Duration::from_secs(10);
 
 /// Begins the line that ends whatever a login shell prints. Frames follow that line.
 pub const GREETING_START: &str = "gaspi-rs agent ";
@@ -120,6 +127,11 @@ wire_enum! {
         12 => Suspended,
         13 => Aborted { status: u8 },
         14 => Observed { rank: Rank, observation: Observation },
+        /// The rank has asked for the state vector or pinged.
+        15 => WatchesFailures { rank: Rank },
+        /// Whether all ranks that the host has left have been blocked for [`BLOCKED_AFTER`]. It is
+        /// sent when that changes.
+        16 => Blocked { is_blocked: bool },
     }
 }
 
@@ -178,6 +190,19 @@ wire_struct! {
     }
 }
 
+impl RankStatus {
+    /// The status of a process on this host.
+    pub fn read(rank: Rank, pid: i32, table: Option<BorrowedFd<'_>>) -> Self {
+        let waits = table.map(wait_table::read).unwrap_or_default().into_iter().map(|entry| Wait {
+            thread: entry.thread,
+            milliseconds: entry.waited().as_millis() as u64,
+            text: entry.text,
+        });
+        let stopped = Process::find(pid).is_some_and(Process::is_stopped);
+        Self { rank, pid, stopped, has_wait_table: table.is_some(), waits: waits.collect() }
+    }
+}
+
 wire_struct! {
     #[derive(Clone, Debug, PartialEq)]
     pub struct Wait {
@@ -202,7 +227,7 @@ mod tests {
     proptest! {
         #[test]
         fn what_decodes_encodes_the_same(
-            tag in 0..15u8,
+            tag in 0..17u8,
             rest in prop::collection::vec(prop_oneof![4 => Just(0), 2 => 0..3u8, 1 => any::<u8>()], 0..40),
         ) {
             for length in 0..=rest.len() {

@@ -8,6 +8,7 @@ pub mod cleanup;
 pub mod info;
 mod julia;
 pub mod launcher;
+mod local_jobs;
 pub mod logger;
 pub(crate) mod messages;
 mod orphans;
@@ -17,6 +18,7 @@ mod remote_shell;
 mod signals;
 mod step_link;
 mod trace_merge;
+mod wait_rows;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -12,11 +13,18 @@ pub struct Process {
     /// In clock ticks since boot. With the pid, it names one process for good.
     pub started: u64,
     state: char,
+    /// In clock ticks.
+    processor_time: u64,
 }
 
 impl Process {
     pub fn find(pid: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Self::read(Path::new(&format!("/proc/{pid}")))
+    }
+
+    /// From the folder of a process or of a thread.
+    fn read(folder: &Path) -> Option<Self> {
+        let stat = fs::read(folder.join("stat")).ok()?;
         // The command's name comes first, in brackets, and may hold anything.
         let after_name = stat.rsplit(|byte| *byte == b')').next()?;
         let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
@@ -24,6 +32,7 @@ impl Process {
             state: fields.first()?.chars().next()?,
             parent: fields.get(1)?.parse().ok()?,
             started: fields.get(19)?.parse().ok()?,
+            processor_time: fields.get(11..13)?.iter().flat_map(|it| it.parse::<u64>()).sum(),
         })
     }
 
@@ -33,6 +42,57 @@ impl Process {
 
     pub fn has_ended(self) -> bool {
         matches!(self.state, 'Z' | 'X')
+    }
+}
+
+/// A thread and how much it has run. Two readings are equal only if it has slept in between.
+#[derive(PartialEq)]
+pub struct Thread {
+    /// In the thread's own pid namespace.
+    pub id: u32,
+    sleeps: Option<u64>,
+    processor_time: u64,
+}
+
+/// The threads of a rank, without those that the library or libfabric has started.
+pub fn program_threads(pid: i32) -> Option<Vec<Thread>> {
+    let main_thread = Status::read(Path::new(&format!("/proc/{pid}")))?;
+    let mut threads = Vec::new();
+    for folder in fs::read_dir(format!("/proc/{pid}/task")).ok()? {
+        let folder = folder.ok()?.path();
+        let status = Status::read(&folder)?;
+        // A thread inherits the name of the one that starts it, and a program may have any name.
+        let name = status.field("Name");
+        if name == main_thread.field("Name") || !name?.starts_with("gaspi-") {
+            threads.push(Thread {
+                id: status.own_view_of_id()?,
+                sleeps: status.field("voluntary_ctxt_switches").and_then(|it| it.parse().ok()),
+                processor_time: Process::read(&folder)?.processor_time,
+            });
+        }
+    }
+    Some(threads)
+}
+
+/// The number that a process knows itself by, which differs from `pid` in a container.
+pub fn own_view_of_pid(pid: i32) -> Option<u32> {
+    Status::read(Path::new(&format!("/proc/{pid}")))?.own_view_of_id()
+}
+
+/// The `status` file of a process or of a thread.
+struct Status(String);
+
+impl Status {
+    fn read(folder: &Path) -> Option<Self> {
+        Some(Self(String::from_utf8_lossy(&fs::read(folder.join("status")).ok()?).into_owned()))
+    }
+
+    fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+    }
+
+    fn own_view_of_id(&self) -> Option<u32> {
+        self.field("NSpid").or(self.field("Pid"))?.split_whitespace().last()?.parse().ok()
     }
 }
 

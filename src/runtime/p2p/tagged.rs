@@ -366,7 +366,9 @@ impl Tagged {
                 self.context.transport.event(WaitChannel::Progress),
                 &Deadline::new(Timeout::BLOCK),
                 |poll| {
-                    poll.describe(|| format!("receive: reading the message of rank {source}"));
+                    poll.describe_transfer(|| {
+                        format!("receive: reading the message of rank {source}")
+                    });
                     Ok(fabric.outcome(ticket))
                 },
             );

@@ -9,11 +9,32 @@ use crate::runtime::segments::table::SegmentTable;
 use crate::runtime::wait;
 use crate::sync::epoch::Guard;
 use crate::timeout::Deadline;
+use crate::transport::local_segment::LocalSegment;
 use crate::{Error, Result, Timeout};
 
 #[cold]
 pub fn no_such_notification(id: u32, count: usize) -> Error {
     error!(NotificationId, "notification {id} is not below {count}")
+}
+
+/// Says what a wait lacks, and which notifications are set instead: one of them may have a wrong id.
+#[cold]
+fn describe_wait(local: &LocalSegment, segment: u8, begin: u32, count: u32) -> String {
+    const NAMED_MAX: usize = 8;
+    let awaited = match count {
+        1 => format!("notification {begin}"),
+        _ => format!("notifications {begin} to {}", begin + (count - 1)),
+    };
+    let find_from = |start: usize| local.find(start..local.notifications().len());
+    let set = std::iter::successors(find_from(0), |id| find_from(*id as usize + 1));
+    let set: Vec<_> = set.take(NAMED_MAX + 1).map(|id| id.to_string()).collect();
+    let instead = match set.len() {
+        0 => String::new(),
+        1 => format!("; notification {} is set", set[0]),
+        2..=NAMED_MAX => format!("; notifications {} are set", set.join(", ")),
+        _ => format!("; notifications {} and more are set", set[..NAMED_MAX].join(", ")),
+    };
+    format!("notify_waitsome on segment {segment}: {awaited}{instead}")
 }
 
 /// The calls on this rank's notifications.
@@ -59,10 +80,7 @@ impl Notifications {
             let found = local.find(range.clone());
             if found.is_none() && poll.check_failures {
                 ensure!(local.is_live(), Segment, "segment {segment} was deleted during the wait");
-                let last = range.end - 1;
-                poll.describe(|| {
-                    format!("notify_waitsome on segment {segment}: notifications {begin} to {last}")
-                });
+                poll.describe(|| describe_wait(&local, segment, begin, count));
             }
             Ok(found.map(Some))
         })

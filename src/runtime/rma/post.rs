@@ -18,7 +18,7 @@ use crate::transport::Ticket;
 use crate::transport::operation::{Action, Operation};
 use crate::transport::request::{Direction, Failure};
 use crate::transport::shm::node::WaitChannel;
-use crate::{ErrorKind, Rank, Result, observe};
+use crate::{Rank, Result, observe};
 
 /// The operations of the longest list, with its notification.
 const LIST_OPERATIONS: usize = 256;
@@ -321,7 +321,7 @@ impl Transfers {
                 None => checks::post_refused(post, list.clone().next()),
             }
         }
-        let ahead = ahead.ok_or(ErrorKind::QueueFull)?;
+        let ahead = ahead.ok_or_else(|| self.queues.refuse(queue))?;
 
         // A segment may have been replaced since the checks. Then a write is dropped, and a read fails.
         let is_unserved = Cell::new(false);

@@ -19,7 +19,7 @@ use crate::timeout::Deadline;
 use crate::transport::Ticket;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::shm::node::WaitChannel;
-use crate::{Result, Timeout};
+use crate::{Error, ErrorKind, Result, Timeout};
 
 // Reasons why a wait has more to do than to reset the count.
 const MISSING: u32 = 1;
@@ -41,6 +41,8 @@ pub struct Queue {
     fast_capacity: AtomicU32,
     attention: AtomicU32,
     log: BriefLock<RequestLog>,
+    /// How many slots were taken when a post last found too few, or 0. Only diagnostics read it.
+    refused_at: AtomicU32,
 }
 
 #[inline(always)]
@@ -176,6 +178,7 @@ impl Queue {
     fn reset(&self, capacity: u32) {
         self.with_log(|log| {
             *log = RequestLog::default();
+            self.refused_at.store(0, Relaxed);
             self.capacity.store(capacity, Relaxed);
             self.attention.store(if capacity == 0 { MISSING } else { 0 }, Release);
         });
@@ -252,7 +255,7 @@ impl Queues {
         let (slots, last) = (queue.untagged(), queue.log.lock().last_number());
         let (mut mark, event) = (transport.mark(id), transport.event(WaitChannel::Progress));
         let failure = wait::until(&self.context, event, deadline, |poll| {
-            poll.describe(|| format!("wait on queue {id}: requests are under way"));
+            poll.describe_transfer(|| format!("wait on queue {id}: requests are under way"));
             let is_reached = transport.is_reached(&mut mark);
             Ok(queue.with_log(|log| {
                 (log.settle_unmarked(transport, last) && is_reached).then(|| {
@@ -317,9 +320,28 @@ impl Queues {
     /// The slots taken since the last wait.
     #[inline]
     pub fn size(&self, id: u8) -> Result<u32> {
-        let queue = self.existing(id)?;
-        Ok(queue.untagged()
-            + self.context.config.queue_size_max.saturating_sub(queue.capacity.load(Relaxed)))
+        self.existing(id).map(|queue| self.taken(queue))
+    }
+
+    #[inline]
+    fn taken(&self, queue: &Queue) -> u32 {
+        queue.untagged()
+            + self.context.config.queue_size_max.saturating_sub(queue.capacity.load(Relaxed))
+    }
+
+    /// The error for a post that has found too few slots.
+    #[cold]
+    pub fn refuse(&self, queue: &Queue) -> Error {
+        queue.refused_at.store(self.taken(queue), Relaxed);
+        ErrorKind::QueueFull.into()
+    }
+
+    /// Names a queue that has refused a post and is still as full. The program may have ignored that.
+    pub fn describe_refusal(&self) -> Option<String> {
+        let has_refused =
+            |queue: &Queue| (1..=self.taken(queue)).contains(&queue.refused_at.load(Relaxed));
+        let id = self.all.iter().position(|queue| has_refused(queue))?;
+        Some(format!("queue {id} is full and has refused a post"))
     }
 
     /// How many queues exist.

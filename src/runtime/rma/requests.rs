@@ -107,7 +107,7 @@ impl Requests {
                     // The fence in this also keeps later loads behind the completed writes.
                     transport.event(WaitChannel::Progress).wake();
                 }
-                poll.describe(|| format!("request_wait on queue {id}"));
+                poll.describe_transfer(|| format!("request_wait on queue {id}"));
                 Ok((wanted == 0 || is_empty).then_some(()))
             },
         )

@@ -16,6 +16,8 @@ pub struct Connection {
     pub unsent: WriteBuffer,
     /// The shared memory in which the rank publishes what its threads wait for.
     pub wait_table: Option<OwnedFd>,
+    /// The rank has a trace or statistics that a signal would lose.
+    pub has_data_to_save: bool,
 }
 
 impl Connection {
@@ -29,6 +31,7 @@ impl Connection {
             decoder: Decoder::default(),
             unsent: WriteBuffer::default(),
             wait_table: None,
+            has_data_to_save: false,
         })
     }
 

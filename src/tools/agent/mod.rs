@@ -1,6 +1,7 @@
 //! The process that runs one host's ranks for `gaspi_run`. It has one thread, which never blocks
 //! on a rank or on the launcher. `supervisor` is its main loop.
 
+mod blocked;
 mod connection;
 mod cores;
 mod exec;

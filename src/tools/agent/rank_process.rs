@@ -1,16 +1,17 @@
 //! One rank on this host: the process that the agent started, and the one that calls GASPI. They
 //! differ when the program is a wrapper.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::uplink::Uplink;
 use crate::Rank;
-use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, RECORD_BYTES_MAX};
-use crate::diagnostics::wait_table;
-use crate::tools::messages::{Exit, RankStatus, Report, Wait};
+use crate::bootstrap::frame;
+use crate::bootstrap::protocol::{FromRank, HELLO_BYTES_MAX, RECORD_BYTES_MAX, ToRank};
+use crate::diagnostics::wait_table::{self, WaitingThread};
+use crate::tools::messages::{Exit, RankStatus, Report};
 use crate::tools::processes::Process;
 
 /// How long a program that a wrapper has left in the background has to begin its init.
@@ -31,6 +32,8 @@ pub struct RankProcess {
     /// call init and become the rank.
     pub background_until: Option<Instant>,
     pub has_ended: bool,
+    /// Its last connection closed without `gaspi_proc_term`.
+    has_vanished: bool,
 }
 
 /// The process that called init. Its start time is kept because a wrapper may reap it, after which
@@ -63,6 +66,7 @@ impl RankProcess {
             ending: None,
             background_until: None,
             has_ended: false,
+            has_vanished: false,
         }
     }
 
@@ -89,6 +93,7 @@ impl RankProcess {
         }
         self.disconnect(false, uplink);
         self.attempt += 1;
+        self.has_vanished = false;
         (self.caller, self.background_until) = (Some(Caller::new(connection.pid)), None);
         self.connection = Some(connection);
         uplink.send(&Report::Joined { rank, attempt: self.attempt });
@@ -108,6 +113,11 @@ impl RankProcess {
                 Ok(Some(FromRank::FailureHandled { rank })) => {
                     uplink.send(&Report::FailureHandled { rank });
                 }
+                Ok(Some(FromRank::WatchesFailures)) => {
+                    uplink.send(&Report::WatchesFailures { rank: self.rank });
+                }
+                Ok(Some(FromRank::HasDataToSave)) => connection.has_data_to_save = true,
+                Ok(Some(FromRank::Saved)) => connection.has_data_to_save = false,
                 Ok(Some(FromRank::Abort { status })) => uplink.send(&Report::Aborted { status }),
                 Ok(Some(FromRank::Observed { observation })) => {
                     uplink.send(&Report::Observed { rank: self.rank, observation });
@@ -121,6 +131,7 @@ impl RankProcess {
     fn disconnect(&mut self, orderly: bool, uplink: &mut Uplink) {
         self.awaits_answer = false;
         if self.connection.take().is_some() {
+            self.has_vanished = !orderly;
             uplink.send(&Report::Disconnected { rank: self.rank, orderly });
         }
     }
@@ -169,19 +180,32 @@ impl RankProcess {
         Some(ending)
     }
 
+    /// Whether the rank has ended or died, even if its wrapper still runs.
+    pub fn is_gone(&self) -> bool {
+        self.has_ended || self.has_vanished
+    }
+
+    /// Asks the rank to write out its trace and statistics, if it has any.
+    pub fn ask_to_save(&mut self) {
+        if let Some(connection) = self.connection.as_mut().filter(|it| it.has_data_to_save) {
+            connection.unsent.push(frame::encode(&ToRank::Save));
+            connection.flush();
+        }
+    }
+
+    pub fn has_data_to_save(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.has_data_to_save)
+    }
+
+    fn wait_table(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.connection.as_ref()?.wait_table.as_ref()?.as_fd())
+    }
+
+    pub fn waits(&self) -> Vec<WaitingThread> {
+        self.wait_table().map(wait_table::read).unwrap_or_default()
+    }
+
     pub fn status(&self) -> Option<RankStatus> {
-        let pid = self.pid()?;
-        let wait_table =
-            self.connection.as_ref().and_then(|connection| connection.wait_table.as_ref());
-        let entries =
-            wait_table.map(|wait_table| wait_table::read(wait_table.as_fd())).unwrap_or_default();
-        let waits = entries.into_iter().map(|entry| Wait {
-            thread: entry.thread,
-            milliseconds: entry.waited.as_millis() as u64,
-            text: entry.text,
-        });
-        let stopped = Process::find(pid).is_some_and(Process::is_stopped);
-        let has_wait_table = wait_table.is_some();
-        Some(RankStatus { rank: self.rank, pid, stopped, has_wait_table, waits: waits.collect() })
+        Some(RankStatus::read(self.rank, self.pid()?, self.wait_table()))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::sync::mpsc;
@@ -105,6 +105,19 @@ impl Setup {
         })
     }
 
+    /// Keeps Python and Fortran from holding back lines, which ending the job would lose. Python does
+    /// that on pipes and files, and Fortran on files. The library sees to C's `stdout` itself.
+    fn unbuffering_variables(&self) -> &'static [(&'static str, &'static str)] {
+        const PYTHON: (&str, &str) = ("PYTHONUNBUFFERED", "1");
+        if self.plan.relay_output {
+            &[PYTHON]
+        } else if io::stdout().is_terminal() {
+            &[]
+        } else {
+            &[PYTHON, ("GFORTRAN_UNBUFFERED_PRECONNECTED", "y")]
+        }
+    }
+
     /// The agent's environment, overridden by the plan's variables and then by the rank's own.
     fn environment(&self, local: usize, listener: &Listener) -> io::Result<Strings> {
         let (rank, size, address) = (self.plan.ranks[local], self.plan.size, self.address);
@@ -126,6 +139,9 @@ impl Setup {
             if threads.is_empty() {
                 *threads = cores.to_string().into();
             }
+        }
+        for (name, value) in self.unbuffering_variables() {
+            variables.entry(name.into()).or_insert(value.into());
         }
         Strings::new(variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())))
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::blocked::BlockedWatch;
 use super::listener::Listener;
 use super::pipes::{InputPipe, OutputPipe, RankStreams};
 use super::process_tree;
@@ -22,14 +23,25 @@ use crate::tools::{failed, processes};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Between the signal that asks processes to end and the one that kills them.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long ranks have to write their traces and statistics before they get that first signal.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(4);
 /// What ranks leave behind, such as a `tee` of their output, has this long to finish by itself.
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Phase {
     Running,
-    Lingering { until: Instant },
-    Terminating { until: Instant },
+    Lingering {
+        until: Instant,
+    },
+    /// The ranks write their traces and statistics, and then get `signal`.
+    Saving {
+        until: Instant,
+        signal: i32,
+    },
+    Terminating {
+        until: Instant,
+    },
 }
 
 /// Which descriptors are ready.
@@ -49,6 +61,9 @@ pub struct Supervisor<'a> {
     input: Option<InputPipe>,
     phase: Phase,
     next_heartbeat: Instant,
+    blocked: BlockedWatch,
+    /// What the launcher was last told.
+    is_blocked: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -65,6 +80,8 @@ impl<'a> Supervisor<'a> {
             input: None,
             phase: Phase::Running,
             next_heartbeat: Instant::now() + HEARTBEAT,
+            blocked: BlockedWatch::default(),
+            is_blocked: false,
         })
     }
 
@@ -136,6 +153,10 @@ impl<'a> Supervisor<'a> {
                     }
                 }
                 Order::QueryStatus => {
+                    // The launcher may end the job on this answer, so that must be up to date.
+                    if self.is_blocked {
+                        self.report_blocked();
+                    }
                     let statuses = self.ranks.iter().filter_map(RankProcess::status).collect();
                     self.uplink.send(&Report::Status { statuses });
                 }
@@ -149,7 +170,7 @@ impl<'a> Supervisor<'a> {
                     self.uplink.send(&Report::Suspended);
                 }
                 Order::Resume => self.signal_all(&[libc::SIGCONT]),
-                Order::End { signal } => self.end(signal),
+                Order::End { signal } => self.save_and_end(signal),
                 Order::Finish => {
                     if let Phase::Running = self.phase {
                         self.phase = Phase::Lingering { until: Instant::now() + LINGER };
@@ -166,6 +187,19 @@ impl<'a> Supervisor<'a> {
 
     fn signal_all(&self, sequence: &[i32]) {
         process_tree::signal(sequence, self.ranks.iter().filter_map(|process| process.child));
+    }
+
+    fn save_and_end(&mut self, signal: Option<i32>) {
+        match (self.phase, signal) {
+            (Phase::Running, Some(signal))
+                if signal != libc::SIGKILL
+                    && self.ranks.iter().any(RankProcess::has_data_to_save) =>
+            {
+                self.ranks.iter_mut().for_each(RankProcess::ask_to_save);
+                self.phase = Phase::Saving { until: Instant::now() + SAVE_TIMEOUT, signal };
+            }
+            _ => self.end(signal),
+        }
     }
 
     fn end(&mut self, signal: Option<i32>) {
@@ -185,6 +219,13 @@ impl<'a> Supervisor<'a> {
             Phase::Lingering { until } => {
                 if Instant::now() >= until {
                     self.end(Some(libc::SIGTERM));
+                }
+                false
+            }
+            Phase::Saving { until, signal } => {
+                if Instant::now() >= until || !self.ranks.iter().any(RankProcess::has_data_to_save)
+                {
+                    self.end(Some(signal));
                 }
                 false
             }
@@ -236,7 +277,9 @@ impl<'a> Supervisor<'a> {
     fn next_deadline(&self) -> Instant {
         let phase = match self.phase {
             Phase::Running => None,
-            Phase::Lingering { until } | Phase::Terminating { until } => Some(until),
+            Phase::Lingering { until }
+            | Phase::Saving { until, .. }
+            | Phase::Terminating { until } => Some(until),
         };
         let prompts = self.outputs.iter().filter_map(|output| output.prompt_at);
         let background = self.ranks.iter().filter_map(|process| process.background_until);
@@ -328,6 +371,14 @@ impl<'a> Supervisor<'a> {
             if !self.uplink.is_congested() {
                 self.uplink.send(&Report::Heartbeat);
             }
+            self.report_blocked();
+        }
+    }
+
+    fn report_blocked(&mut self) {
+        let is_blocked = self.blocked.check(&self.ranks);
+        if std::mem::replace(&mut self.is_blocked, is_blocked) != is_blocked {
+            self.uplink.send(&Report::Blocked { is_blocked });
         }
     }
 }

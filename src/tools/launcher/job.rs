@@ -14,21 +14,21 @@ use super::events::{self, Event, TIMEOUT_STATUS};
 use super::host::Host;
 use super::observations::Observations;
 use super::placement::{Placement, Route};
-use super::rank_table::{self, RankState, Stage, name_ranks};
+use super::rank_table::{self, RankState, Stage};
 use super::slurm_step::SlurmStep;
 use super::status_query::{Purpose, StatusQuery};
+use super::stuck::{Finding, StuckWatch};
 use super::timers::{Timer, Timers};
 use crate::bootstrap::frame::{self, Blob};
 use crate::tools::agent::LocalAgent;
 use crate::tools::messages::{Exit, Order, Plan, Report};
 use crate::tools::signals::{self, Received};
+use crate::tools::wait_rows::{WaitRows, name_ranks};
 use crate::tools::{BROKEN_PIPE_STATUS, cause, query};
 use crate::{Rank, Result};
 
 /// How long after rank 0's exit the launcher says which ranks still run.
 const STRAGGLER_DELAY: Duration = Duration::from_secs(10);
-/// How long a survivor of a death is blocked before the launcher shows the table.
-const STUCK_AFTER: Duration = Duration::from_secs(10);
 const STUCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long agents have to answer a status query, or to confirm a suspension.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,6 +37,7 @@ const TERMINATION_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Rules {
     pub fail_fast: bool,
+    pub keep_going: bool,
     pub timeout: Option<Duration>,
     pub host_timeout: Duration,
 }
@@ -60,7 +61,7 @@ pub struct Job {
     suspending: Option<BTreeSet<usize>>,
     /// Asks the thread that reads stdin for the next piece.
     more_input: Option<Sender<()>>,
-    has_seen_death: bool,
+    stuck: StuckWatch,
     has_been_interrupted: bool,
     /// Set once the launcher ends the job.
     aborted: Option<Abort>,
@@ -112,6 +113,7 @@ impl Job {
         let mut job = Self {
             open_hosts: (0..hosts.len()).collect(),
             unready_hosts: (0..hosts.len()).collect(),
+            stuck: StuckWatch::new(rules.keep_going),
             rules,
             context,
             hosts,
@@ -125,11 +127,11 @@ impl Job {
             suspending: None,
             step,
             more_input: None,
-            has_seen_death: false,
             has_been_interrupted: false,
             aborted: None,
         };
         job.timers.set(Timer::HostsLate, job.rules.host_timeout);
+        job.timers.set(Timer::StuckCheck, STUCK_CHECK_INTERVAL);
         if let Some(timeout) = job.rules.timeout {
             job.timers.set(Timer::Timeout, timeout);
         }
@@ -210,7 +212,7 @@ impl Job {
             _ if self.aborted.is_some() || self.running == 0 => {}
             Timer::HostsLate => self.give_up_on_late_hosts(),
             Timer::Timeout => self.query_status(Purpose::Timeout),
-            Timer::StuckCheck => self.query_status(Purpose::StuckCheck),
+            Timer::StuckCheck => self.check_for_stuck_job(),
             Timer::Stragglers => {
                 let (time, ranks) = (STRAGGLER_DELAY.as_secs(), self.running_ranks(|_| true));
                 let (ranks, pid) = (name_ranks(ranks), std::process::id());
@@ -240,9 +242,7 @@ impl Job {
             Report::Disconnected { rank, orderly } if is_its(rank) => {
                 self.ranks[usize::from(rank)].stage =
                     if orderly { Stage::Left } else { Stage::Vanished };
-                if !orderly {
-                    self.check_for_stuck_ranks();
-                }
+                self.stuck.rank_has_gone();
                 let answers = self.allgather.gone(rank, None);
                 self.answer(answers);
             }
@@ -255,6 +255,10 @@ impl Job {
                     entry.handled = true;
                 }
             }
+            Report::WatchesFailures { rank } if is_its(rank) => {
+                self.ranks[usize::from(rank)].watches_failures = true;
+            }
+            Report::Blocked { is_blocked } => self.stuck.set_blocked(host, is_blocked),
             // The ranks end by themselves, so they need no signal.
             Report::Aborted { status } => {
                 self.end_ranks(Abort { status, ..Abort::QUIET }, |_| None);
@@ -346,6 +350,7 @@ impl Job {
         }
         let host = entry.host;
         self.running -= 1;
+        self.stuck.rank_has_gone();
         let answers = self.allgather.gone(rank, Some(ending.to_string()));
         self.answer(answers);
 
@@ -363,16 +368,27 @@ impl Job {
         } else if failed && (rank == 0 || self.rules.fail_fast) {
             let abort = Abort { status: 1, reports_failures: true };
             self.abort(abort, format_args!("ending the job, since rank {rank} has failed"));
-        } else if failed {
-            self.check_for_stuck_ranks();
         } else if rank == 0 {
             self.timers.set(Timer::Stragglers, STRAGGLER_DELAY);
         }
     }
 
-    fn check_for_stuck_ranks(&mut self) {
-        if !std::mem::replace(&mut self.has_seen_death, true) {
-            self.timers.set(Timer::StuckCheck, STUCK_AFTER);
+    fn check_for_stuck_job(&mut self) {
+        if self.stuck.is_suspicious(&self.ranks) {
+            self.query_status(Purpose::StuckCheck);
+        } else {
+            self.timers.set(Timer::StuckCheck, STUCK_CHECK_INTERVAL);
+        }
+    }
+
+    fn report_if_stuck(&mut self, longest_wait: Duration, rows: &WaitRows) {
+        self.timers.set(Timer::StuckCheck, STUCK_CHECK_INTERVAL);
+        let finding = self.stuck.judge(&self.ranks, longest_wait);
+        let Some(finding) = finding.filter(|_| self.aborted.is_none()) else { return };
+        let message = format!("{}\n{}", self.stuck.report(finding, &self.ranks), rows.merged());
+        match finding {
+            Finding::Hopeless => self.abort(Abort::QUIET, message.trim_end()),
+            _ => self.say(message.trim_end()),
         }
     }
 
@@ -388,25 +404,21 @@ impl Job {
 
     fn use_status(&mut self, status: StatusQuery) {
         let names: Vec<_> = self.hosts.iter().map(|host| host.name.as_str()).collect();
-        let table = status.table(&self.ranks, &names, &self.allgather);
-        let is_stuck = status.longest_wait() >= STUCK_AFTER;
+        let rows = status.rows(&self.ranks, &names, &self.allgather);
+        let longest_wait = status.longest_wait();
         for purpose in status.purposes {
             match purpose {
-                Purpose::Query(stream) => query::answer(stream, table.clone()),
+                Purpose::Query(stream) => query::answer(stream, &rows),
                 Purpose::Timeout => {
                     let time = self.rules.timeout.unwrap_or_default().as_secs_f64();
-                    let message = format!("timeout after {time} s; ending the job\n{table}");
+                    let message =
+                        format!("timeout after {time} s; ending the job\n{}", rows.merged());
                     self.abort(
                         Abort { status: TIMEOUT_STATUS, ..Abort::QUIET },
                         message.trim_end(),
                     );
                 }
-                Purpose::StuckCheck if is_stuck => self.say(format_args!(
-                    "a rank has died, and a survivor has been blocked for {} s\n{}",
-                    STUCK_AFTER.as_secs(),
-                    table.trim_end()
-                )),
-                Purpose::StuckCheck => self.timers.set(Timer::StuckCheck, STUCK_CHECK_INTERVAL),
+                Purpose::StuckCheck => self.report_if_stuck(longest_wait, &rows),
             }
         }
     }

@@ -20,6 +20,7 @@ mod reader;
 mod slurm_gpus;
 mod slurm_step;
 mod status_query;
+mod stuck;
 mod timers;
 
 use std::process::ExitCode;
@@ -78,7 +79,12 @@ fn launch(options: &Options) -> Result<ExitCode> {
         context.console.say(cause(&error));
     }
     let host_timeout = settings::HOST_TIMEOUT.get()?;
-    let rules = Rules { fail_fast: options.fail_fast, timeout: options.timeout, host_timeout };
+    let rules = Rules {
+        fail_fast: options.fail_fast,
+        keep_going: options.keep_going,
+        timeout: options.timeout,
+        host_timeout,
+    };
     Ok(Job::start(placement, agent, rules, context)?.run(&events))
 }
 

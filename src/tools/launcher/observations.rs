@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::console::Console;
-use super::rank_table::name_ranks;
 use crate::Rank;
 use crate::bootstrap::protocol::Observation;
 use crate::observe::profile::Profile;
 use crate::observe::{report, trace_file};
+use crate::tools::wait_rows::name_ranks;
 use crate::tools::{cause, trace_merge};
 use crate::wire::Wire;
 

@@ -23,6 +23,7 @@ pub struct Options {
     pub timeout: Option<Duration>,
     pub binding: Binding,
     pub fail_fast: bool,
+    pub keep_going: bool,
     pub program: OsString,
     pub arguments: Vec<OsString>,
 }
@@ -73,6 +74,9 @@ pub fn command() -> Command {
                     "Give each rank N cores of its own, and set OMP_NUM_THREADS unless it is set",
                 ),
             flag("fail-fast").help("End the job when any rank fails, not only rank 0"),
+            flag("keep-going")
+                .conflicts_with("fail-fast")
+                .help("Do not end the job when a rank has failed and all others are blocked"),
             flag("agent").hide(true),
             flag("srun-agent").hide(true),
             Arg::new("command")
@@ -138,6 +142,7 @@ impl Options {
             timeout: matches.get_one("timeout").copied(),
             binding: binding(matches)?,
             fail_fast: matches.get_flag("fail-fast"),
+            keep_going: matches.get_flag("keep-going"),
             program: words.next().unwrap_or_default(),
             arguments: words.collect(),
         })

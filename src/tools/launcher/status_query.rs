@@ -1,20 +1,20 @@
 //! The table of what every rank waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::allgather::Allgather;
-use super::rank_table::{RankState, Stage, name_ranks};
+use super::rank_table::{RankState, Stage};
 use crate::Rank;
-use crate::tools::messages::RankStatus;
+use crate::tools::messages::{Exit, RankStatus};
+use crate::tools::wait_rows::{WaitRows, name_ranks};
 
 /// Who wants the table.
 pub enum Purpose {
     Query(UnixStream),
     Timeout,
-    /// A rank has died; the table is printed if a survivor is stuck.
+    /// The table is printed if the job turns out to be stuck.
     StuckCheck,
 }
 
@@ -40,27 +40,13 @@ impl StatusQuery {
         Duration::from_millis(waits.map(|wait| wait.milliseconds).max().unwrap_or(0))
     }
 
-    pub fn table(&self, ranks: &[RankState], hosts: &[&str], allgather: &Allgather) -> String {
-        let mut rows = vec![["RANK", "HOST", "PID", "THREAD", "WAITED", "STATE"].map(String::from)];
+    pub fn rows(&self, ranks: &[RankState], hosts: &[&str], allgather: &Allgather) -> WaitRows {
+        let mut rows = WaitRows::default();
         for (rank, entry) in (0..).zip(ranks) {
             let status = self.statuses.get(&rank).filter(|_| entry.ending.is_none());
-            let pid = status.map_or("-".into(), |status| status.pid.to_string());
-            let stopped =
-                if status.is_some_and(|status| status.stopped) { "stopped; " } else { "" };
-            let mut add = |thread: String, waited: String, state: &str| {
-                let (host, state) = (hosts[entry.host].into(), format!("{stopped}{state}"));
-                rows.push([rank.to_string(), host, pid.clone(), thread, waited, state]);
-            };
-            let waits = status.map_or(&[][..], |status| &status.waits);
-            for wait in waits {
-                let waited = format!("{:.1} s", wait.milliseconds as f64 / 1000.0);
-                add(wait.thread.to_string(), waited, &wait.text);
-            }
-            if waits.is_empty() {
-                add("-".into(), "-".into(), &state(rank, entry, status, allgather));
-            }
+            rows.add(rank, hosts[entry.host], status, &state(rank, entry, status, allgather));
         }
-        align(&rows)
+        rows
     }
 }
 
@@ -72,7 +58,8 @@ fn state(
     allgather: &Allgather,
 ) -> String {
     if let Some(ending) = entry.ending {
-        return ending.to_string();
+        let lacks_term = ending == Exit::SUCCESS && entry.stage == Stage::Vanished;
+        return format!("{ending}{}", if lacks_term { ", without gaspi_proc_term" } else { "" });
     }
     if let Some(awaited) = allgather.awaited_by(rank) {
         return format!("gaspi_proc_init: waits for {}", name_ranks(awaited));
@@ -86,17 +73,4 @@ fn state(
         (_, Stage::Vanished) => "has gone without gaspi_proc_term; its wrapper still runs",
     };
     state.to_owned()
-}
-
-fn align(rows: &[[String; 6]]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths = [0, 1, 2, 3, 4].map(width);
-    let mut table = String::new();
-    for row in rows {
-        for (cell, width) in row.iter().zip(widths) {
-            let _ = write!(table, "{cell:width$}  ");
-        }
-        let _ = writeln!(table, "{}", row[5]);
-    }
-    table
 }

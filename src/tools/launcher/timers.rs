@@ -11,7 +11,7 @@ pub enum Timer {
     Timeout,
     /// Rank 0 exited a while ago, and other ranks may still run.
     Stragglers,
-    /// A rank has died, so it is time to see whether the survivors are blocked.
+    /// It is time to see whether the job is stuck.
     StuckCheck,
     /// Some host has not answered a status query.
     StatusLate,

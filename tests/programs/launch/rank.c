@@ -102,13 +102,6 @@ static void keep_polling(void) {
     pause();
 }
 
-static void hang_after_death(void) {
-    start_with_segment();
-    barrier();
-    if (rank == 1) raise(SIGKILL);
-    await_notification();
-}
-
 static void lose_one(void) {
     start();
     barrier();
@@ -140,10 +133,9 @@ int main(int argc, char **argv) {
     } modes[] = {
         {"hello", hello},       {"hold", hold},
         {"cycle", cycle},       {"impatient", impatient},
-        {"hang", hang},         {"hang-after-death", hang_after_death},
+        {"hang", hang},         {"poll", keep_polling},
         {"lose-one", lose_one}, {"notice-loss", notice_loss},
         {"kill-one", kill_one}, {"log", log_text},
-        {"poll", keep_polling},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     CHECK(argc == 2);

@@ -2,7 +2,7 @@
 
 use super::mpi_builds::{Build, with_each_mpi};
 use super::{assert_places, hosts, pure_program};
-use crate::harness::{Program, Run};
+use crate::harness::{Prefix, Program, Run, eventually};
 
 with_each_mpi!(a_job_spans_hosts_and_starts_again);
 fn a_job_spans_hosts_and_starts_again(mpi: Build) -> Option<()> {
@@ -74,6 +74,29 @@ fn a_long_wait_is_explained(mpi: Build) -> Option<()> {
     job.wait_until("a notice", |job| job.stderr().contains(notice).then_some(()));
     job.send("go\n");
     assert_places(job.wait(), &[0; 2]);
+    Some(())
+}
+
+with_each_mpi!(info_shows_the_waits_of_a_node: open_mpi = OpenMpi, mpich = Mpich);
+fn info_shows_the_waits_of_a_node(mpi: Build) -> Option<()> {
+    let hosts = hosts(2)?;
+    let program = Program::c("tests/programs/launch/stuck.c").flags(["-pthread"]).build();
+    let mut job = mpi.launcher(&hosts, 2, 2)?.arg(program).arg("wrong-id").spawn();
+    // These lines are in the buffer of `stdout`, unless the library has seen to it.
+    let [second, third] = ["ready 2 ", "ready 3 "].map(|it| job.wait_for_lines(it, 1).remove(0));
+    let info = || hosts.run(1, Prefix::current().bin("gaspi_info")).arg("--job");
+    let table = eventually("both ranks of the second node to wait", || {
+        let table = info().arg(&third).succeeds().stdout;
+        (table.contains("notification 7 is set") && table.contains("notification 5\n"))
+            .then_some(table)
+    });
+    let ranks: Vec<_> = table.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(ranks, ["RANK", "2", "3"], "{table}");
+    assert!(table.contains(&second), "{table}");
+    let list = info().succeeds().stdout;
+    let is_listed = |line: &str| line.split_whitespace().skip(1).eq(["4", "0-3", "stuck"]);
+    // The hosts of a test share their processes, so the list has the ranks of both.
+    assert!(list.lines().any(is_listed), "{list}");
     Some(())
 }
 

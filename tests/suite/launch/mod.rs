@@ -5,6 +5,7 @@ mod joining;
 mod placement;
 mod programs;
 mod remote;
+mod stuck;
 mod tools;
 
 use std::path::PathBuf;
@@ -29,6 +30,11 @@ fn table(site: &Site, job: &Running) -> String {
     let tool = Prefix::current().bin("gaspi_info");
     let run = if site.has_hosts() { site.hosts().run(0, tool) } else { Run::new(tool) };
     run.arg("--job").arg(job.pid().to_string()).succeeds().stdout
+}
+
+/// The rows of a table that have this first column.
+fn rows(table: &str, first: impl std::fmt::Display) -> String {
+    table.lines().filter(|line| line.starts_with(&format!("{first} "))).collect()
 }
 
 fn parent_of(pid: &str) -> u32 {

@@ -1,13 +1,8 @@
 //! The table of waits, `gaspi_info`, `gaspi_logger` and `gaspi_cleanup`.
 
-use super::{rank_program, shell_job, table};
+use super::{rank_program, rows, shell_job, table};
 use crate::harness::hosts::Hosts;
 use crate::harness::{Layout, Prefix, Run, Scratch, Site, eventually, tools};
-
-/// The table's rows for a rank.
-fn rows(table: &str, rank: usize) -> String {
-    table.lines().filter(|line| line.starts_with(&format!("{rank} "))).collect()
-}
 
 fn the_table_shows_what_each_rank_waits_for(site: &Site) {
     let mut job = site.job(3, rank_program()).arg("hang").spawn();
@@ -28,7 +23,7 @@ fn the_table_shows_what_ranks_poll_for() {
     let Some(site) = Layout::Node.site() else { return };
     let mut job = site.job(2, rank_program()).arg("poll").spawn();
     job.wait_for_lines("ready ", 2);
-    let await_row = |job: &_, rank, text: &str| {
+    let await_row = |job: &_, rank: usize, text: &str| {
         eventually(text, || rows(&table(&site, job), rank).contains(text).then_some(()));
     };
     await_row(&job, 0, "polls notify_waitsome on segment 3: notifications 5 to 6");
@@ -46,7 +41,7 @@ fn the_table_shows_who_holds_up_init() {
     let table = eventually("rank 1 to wait", || {
         Some(table(&site, &job)).filter(|table| rows(table, 1).contains("waits for ranks 0, 2-3"))
     });
-    assert!(rows(&table, 2).contains("has not called gaspi_proc_init"), "{table}");
+    assert!(rows(&table, "0,2-3").contains("has not called gaspi_proc_init"), "{table}");
 }
 
 #[test]
@@ -55,14 +50,6 @@ fn a_timeout_prints_the_table_and_ends_the_job() {
     let output = job.wait();
     output.assert_stderr("timeout after 0.3 s").assert_stderr("RANK");
     assert_eq!((output.status.code(), job.processes()), (Some(124), vec![]));
-}
-
-#[test]
-fn a_hang_after_a_death_prints_the_table_by_itself() {
-    let mut job = Run::job(2, rank_program()).arg("hang-after-death").spawn();
-    let text =
-        job.wait_until("the table", |job| Some(job.stderr()).filter(|it| it.contains("RANK")));
-    assert!(rows(&text, 0).contains("segment 3") && rows(&text, 1).contains("SIGKILL"), "{text}");
 }
 
 #[test]

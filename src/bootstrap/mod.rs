@@ -46,6 +46,11 @@ pub use rank_table::RankTable;
 pub use session::Session;
 pub use start::Start;
 
+/// Whether the program has initialised MPI and not finalised it.
+pub fn mpi_is_running() -> bool {
+    mpi::any_is_running()
+}
+
 /// Has PMI or MPI end the job with `status`, where one of them is in use. It may not return.
 pub fn abort_through_launcher(status: u8) {
     pmi::abort(status);

@@ -54,6 +54,10 @@ pub fn abort(status: u8) {
     }
 }
 
+pub fn any_is_running() -> bool {
+    candidates().any(|mpi| is_running(&mpi))
+}
+
 fn is_running(mpi: &Library) -> bool {
     says(*mpi, c"PMPI_Initialized") && !says(*mpi, c"PMPI_Finalized")
 }

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
@@ -22,9 +23,21 @@ pub fn die() -> ! {
     unsafe { libc::_exit(255) }
 }
 
+/// It orders nothing.
+static IS_ABORTING: AtomicBool = AtomicBool::new(false);
+
+/// Never returns once the job is being aborted. A call that fails then, because another rank has
+/// ended first, must not send the program into its error handling.
+pub fn stay_if_aborting() {
+    while IS_ABORTING.load(Relaxed) {
+        std::thread::park();
+    }
+}
+
 /// Ends the process as a part of an aborted job. It first gives the other ranks time to hear of the
 /// abort, or their programs would take its end for a failure and exit with another status.
 pub fn exit_aborted(status: u8) -> ! {
+    IS_ABORTING.store(true, Relaxed);
     std::thread::sleep(Duration::from_millis(250));
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status.into()) }

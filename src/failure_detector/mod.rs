@@ -38,7 +38,7 @@ use rustix::process::{Pid, getpid};
 use self::address_table::{AddressTable, Ports};
 use self::departures::{Changed, Departures};
 use self::kill::KillPort;
-pub use self::kill::{die, exit_aborted};
+pub use self::kill::{die, exit_aborted, stay_if_aborting};
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
 use self::socket::ListenSocket;

@@ -1,6 +1,7 @@
 //! Ending the whole job at once.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use rustix::process::{Signal, kill_process};
 
@@ -10,12 +11,27 @@ use crate::os::thread::is_stopped;
 use crate::sync::lock;
 use crate::transport::Transport;
 use crate::transport::shm::node::{ABORT, WaitChannel};
-use crate::{bootstrap, log};
+use crate::{bootstrap, log, os};
+
+/// It is well below the time after which ranks that have heard of an abort exit by themselves.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 /// Makes every rank exit with `status`, and run no exit handler. Outside a job it ends this process.
 pub fn abort(status: u8) -> ! {
     log::line(format_args!("aborts the job with status {status}"));
+    // MPI_Abort ends this rank at once, which the others would take for a failure unless they have
+    // heard of the abort by then. Telling them does not return on a network, so a thread does it.
+    if bootstrap::mpi_is_running()
+        && os::thread::spawn("gaspi-abort", move || tell_ranks(status)).is_ok()
+    {
+        std::thread::sleep(HEAD_START);
+    }
     bootstrap::abort_through_launcher(status);
+    tell_ranks(status);
+    exit_aborted(status)
+}
+
+fn tell_ranks(status: u8) {
     let _ = with(|runtime| {
         if let Some(launcher) = &*lock(&runtime.context.launcher) {
             launcher.abort(status);
@@ -28,7 +44,6 @@ pub fn abort(status: u8) -> ! {
         }
         Ok(())
     });
-    exit_aborted(status)
 }
 
 fn abort_node(transport: &Transport, status: u8) {

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use super::context::Identity;
 use super::parts::Runtime;
 use super::wait;
+use crate::failure_detector::stay_if_aborting;
 use crate::sync::epoch::{RuntimeGuard, RuntimePtr};
-use crate::{ErrorKind, Rank, Result, settings};
+use crate::{Error, ErrorKind, Rank, Result, settings};
 
 pub(super) static CURRENT: RuntimePtr<Runtime> = RuntimePtr::empty();
 /// The packed identity while the rank is up, else 0. Signal handlers read it.
@@ -56,8 +57,13 @@ pub fn with<T>(call: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
     }
     let guard = RuntimeGuard::new();
     let runtime = CURRENT.visit(&guard).ok_or(ErrorKind::NotInitialized)?;
-    call(runtime)
-        .map_err(|error| error.look_up_peer(|rank| runtime.context.transport.peer_state(rank)))
+    call(runtime).map_err(|error| complete_error(runtime, error))
+}
+
+#[cold]
+fn complete_error(runtime: &Runtime, error: Error) -> Error {
+    stay_if_aborting();
+    error.look_up_peer(|rank| runtime.context.transport.peer_state(rank))
 }
 
 /// One step of a program's own spin loop. With more ranks than cores it sometimes yields.

@@ -47,7 +47,7 @@ fn mistakes_are_reported_unasked(site: &Site) {
     assert!(rows(&text, "1").ends_with("queue 2 is full and has refused a post"), "{text}");
     let text = await_report(&mut collective, "probable deadlock");
     assert!(rows(&text, "1").contains("allreduce on group 0"), "{text}");
-    assert!(text.contains("barrier on group 0"), "{text}");
+    assert!(text.contains("rank 1 is in allreduce"), "{text}");
     [wrong_id, full_queue, collective].into_iter().for_each(interrupt);
 }
 crate::in_layouts!(mistakes_are_reported_unasked: node = Node, hosts = Hosts(2));

@@ -1,7 +1,6 @@
 //! The choice of transport for each peer.
 
 use std::iter;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -46,8 +45,8 @@ pub struct Transport {
     pub messages: MessageQueue,
     /// One-sided operations within the node.
     pub node_rma: NodeRma,
-    /// Whether the other ranks of the node have been let into this process. It orders nothing.
-    has_ptracer: AtomicBool,
+    /// Whether Yama had to be told to let the other ranks of the node into this process.
+    has_ptracer: OnceLock<bool>,
     fabric: OnceLock<Fabric>,
     /// Weak, since the handler owns the transport.
     handler: Weak<dyn AmHandler>,
@@ -351,9 +350,18 @@ impl Transport {
 
     /// Lets the other ranks of the node copy to and from a new segment.
     pub fn admit_to(&self, segment: &LocalSegment) {
-        if segment.is_borrowed() && self.node_rma.uses_cma() && !self.has_ptracer.load(Relaxed) {
-            self.has_ptracer.store(ptracer::admit_ranks(&self.node), Relaxed);
+        if segment.is_borrowed() {
+            self.admit_node();
         }
+    }
+
+    /// Lets the other ranks of the node use CMA on this process. False if this rank has no use of CMA.
+    pub fn admit_node(&self) -> bool {
+        let uses_cma = self.node_rma.target(self.node.me).cma.is_allowed();
+        if uses_cma {
+            self.has_ptracer.get_or_init(|| ptracer::admit_ranks(&self.node));
+        }
+        uses_cma
     }
 
     /// Deletes a segment, after the posts that use it. After success nothing touches user memory.
@@ -367,7 +375,7 @@ impl Transport {
     /// Before this rank goes: hands its posts over to the ranks of the node, and stops serving them.
     pub fn leave_node(&self) -> Result<()> {
         let is_delivered = self.node_rma.close(link_deadline()?);
-        if self.has_ptracer.load(Relaxed) {
+        if self.has_ptracer.get() == Some(&true) {
             ptracer::admit_nobody();
         }
         ensure!(

@@ -46,6 +46,19 @@ pub struct Progress {
     pub difference: Option<Error>,
     /// The largest block of any member, once that is known.
     pub largest: usize,
+    pub lending: Lending,
+    /// Whether this member has failed to read a lent block, and has yet to tell the others.
+    pub read_failed: bool,
+}
+
+/// Whether the other members of the node read this one's blocks straight from its buffer.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Lending {
+    #[default]
+    Untried,
+    Lent,
+    /// Some member could not, so nobody lends.
+    Refused,
 }
 
 pub struct CollContext {

@@ -91,12 +91,54 @@ impl Cma {
             call(process, local.as_ptr(), local.len() as _, ranges, remote.len() as _, 0)
         });
         slot.release();
-        if copied == Some(-1)
-            && let Some(libc::EPERM | libc::EACCES | libc::ENOSYS) =
-                std::io::Error::last_os_error().raw_os_error()
+        if copied == Some(-1) {
+            self.note_failure();
+        }
+        if copied == Some(total as isize) { Copied::All } else { unfinished() }
+    }
+
+    /// Reads from any address in the process of the local rank `owner`. False unless all bytes came.
+    ///
+    /// # Safety
+    /// `to` must be writable for `length` bytes.
+    pub unsafe fn read(
+        &self,
+        node: &Node,
+        owner: usize,
+        from: usize,
+        to: *mut u8,
+        length: usize,
+    ) -> bool {
+        let Some(process) = node.thread_of(owner).filter(|_| self.is_allowed()) else {
+            return false;
+        };
+        let mut done = 0;
+        // One call moves at most 2 GiB.
+        while done < length {
+            let range = |start: usize| libc::iovec {
+                iov_base: (start + done) as _,
+                iov_len: length - done,
+            };
+            let (local, remote) = (range(to.expose_provenance()), range(from));
+            // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
+            match unsafe {
+                libc::process_vm_readv(process.as_raw_nonzero().get(), &local, 1, &remote, 1, 0)
+            } {
+                copied @ 1.. => done += copied as usize,
+                _ => {
+                    self.note_failure();
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    fn note_failure(&self) {
+        if let Some(libc::EPERM | libc::EACCES | libc::ENOSYS) =
+            std::io::Error::last_os_error().raw_os_error()
         {
             self.0.store(false, Relaxed);
         }
-        if copied == Some(total as isize) { Copied::All } else { unfinished() }
     }
 }

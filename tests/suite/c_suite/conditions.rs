@@ -15,11 +15,13 @@ fn node() -> Site {
     Layout::Node.site().unwrap()
 }
 
-/// The cases whose targets are in the program's own memory.
+/// The cases that reach another rank's own memory.
 fn bound_memory() -> Suite {
     Suite::new().only([
         "bound",
         "queued",
+        "bulk.blocking",
+        "bulk.polled",
         "model",
         "atomics.all_ranks_and_threads_share_one_counter_in_bound_memory",
         "progress.a_sleeping_target_is_served_in_bound_memory",

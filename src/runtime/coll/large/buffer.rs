@@ -42,7 +42,7 @@ impl UserBuffer {
 
     /// The address of a part. Panics unless it lies inside.
     #[inline]
-    fn at(self, offset: usize, length: usize) -> *mut u8 {
+    pub fn at(self, offset: usize, length: usize) -> *mut u8 {
         assert!(offset <= self.length && length <= self.length - offset);
         self.start.wrapping_add(offset)
     }

@@ -2,13 +2,14 @@
 //!
 //! | Group | Size | Method |
 //! |---|---|---|
-//! | on one node | any | a round for each chunk, read straight from shared memory ([`node`]) |
+//! | on one node | small, and reductions | a round for each chunk, in shared memory ([`node`]) |
+//! | on one node | large or uneven | where possible, one copy from the sender ([`node_blocks`]) |
 //! | on several | small, and `reduce` | rounds that carry the data ([`small`]) |
 //! | on several | large | a pipelined chain, a ring or pairwise exchanges ([`pipeline`]) |
 
 mod buffer;
 mod node;
-mod node_uneven;
+mod node_blocks;
 mod pipeline;
 mod request;
 mod schedule;
@@ -50,7 +51,7 @@ pub fn run(
     let state = guard.state();
     state.progress.get_or_insert_with(|| Progress { signature, ..Progress::default() });
     let outcome = match state.topology().spans_nodes() {
-        false if request.pattern.is_uneven() => node_uneven::run(guard, request, deadline),
+        false if node_blocks::suits(request) => node_blocks::run(guard, request, deadline),
         false => node::run(guard, request, deadline),
         true if small::suits(request) => small::run(guard, request, deadline),
         true => pipeline::run(guard, chunks, request, deadline),

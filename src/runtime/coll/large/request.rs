@@ -141,12 +141,13 @@ impl<'a> Request<'a> {
         Call::new(self.signature, op)
     }
 
-    /// In a gather or an all-to-all, the size of what this rank sends to `member`.
+    /// Except in a reduction, the size of what this rank sends to `member`.
     #[inline]
     pub fn size_to(&self, member: usize) -> usize {
         match self.pattern {
             Pattern::Alltoallv { send_sizes, .. } => send_sizes[member] as usize,
             Pattern::Allgatherv { .. } => self.send.length(),
+            Pattern::Broadcast { .. } if self.me != self.root => 0,
             _ => self.size,
         }
     }
@@ -157,6 +158,7 @@ impl<'a> Request<'a> {
             Pattern::Alltoallv { receive_sizes: sizes, .. } | Pattern::Allgatherv { sizes } => {
                 sizes[member] as usize
             }
+            Pattern::Broadcast { .. } if member != self.root => 0,
             _ => self.size,
         }
     }
@@ -175,9 +177,13 @@ impl<'a> Request<'a> {
 
     /// The offset and size of the block of the receive buffer that comes from `member`.
     pub fn incoming(&self, member: usize) -> (usize, usize) {
-        let offset = match self.pattern.is_uneven() {
-            true => (0..member).map(|member| self.size_from(member)).sum(),
-            false => member * self.size,
+        let offset = match self.pattern {
+            Pattern::Broadcast { .. } if member <= self.root => 0,
+            Pattern::Broadcast { .. } => self.size,
+            pattern if pattern.is_uneven() => {
+                (0..member).map(|member| self.size_from(member)).sum()
+            }
+            _ => member * self.size,
         };
         (offset, self.size_from(member))
     }
@@ -185,7 +191,11 @@ impl<'a> Request<'a> {
     /// Copies the block that this rank sends to itself, as far as both of its sizes allow.
     pub fn copy_own_block(&self) {
         let ((from, sent), (to, expected)) = (self.outgoing(self.me), self.incoming(self.me));
-        self.receive.copy_from(to, (self.send, from), sent.min(expected));
+        let length = sent.min(expected);
+        // The root's buffer of a broadcast may be read-only.
+        if self.receive.at(to, length) != self.send.at(from, length) {
+            self.receive.copy_from(to, (self.send, from), length);
+        }
     }
 
     /// The error for a member, of rank `sender`, that sends this rank another size than it expects.

@@ -207,10 +207,6 @@ impl NodeRma {
         })
     }
 
-    pub fn uses_cma(&self) -> bool {
-        self.options.use_cma
-    }
-
     /// Forgets the results of a queue's posts. With `discard`, what has not started never will.
     pub fn purge(&self, queue: u8, discard: bool) {
         let channels =

@@ -12,6 +12,7 @@ mod examples;
 mod fabric;
 mod failures;
 mod fortran;
+mod imports;
 mod instructions;
 mod julia;
 mod launch;

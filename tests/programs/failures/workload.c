@@ -114,32 +114,32 @@ static void write_and_read(const struct step *step, bool as_list) {
         verify("a read", step->peer, memory[segment]->lane[index].back, words, key);
 }
 
-static gaspi_notification_id_t letter_id(int lane, int from) {
+static gaspi_notification_id_t arrival_id(int lane, int from) {
     return 2 * (lane * MAX_RANKS + from);
 }
-static gaspi_notification_id_t receipt_id(int lane, int from) { return letter_id(lane, from) + 1; }
+static gaspi_notification_id_t receipt_id(int lane, int from) { return arrival_id(lane, from) + 1; }
 
-/* Checks the peer's letter, if one has come, and sends the next one, if the last was taken. */
-static void exchange_letters(const struct step *step) {
+/* Checks the peer's block, if one has come, and sends the next one, if the last was taken. */
+static void exchange_blocks(const struct step *step) {
     struct lane *lane = step->lane;
     int index = step->index, peer = step->peer, segment = step->segment;
     gaspi_notification_t words, receipt;
 
-    OK(gaspi_notify_reset(segment, letter_id(index, peer), &words));
+    OK(gaspi_notify_reset(segment, arrival_id(index, peer), &words));
     if (words) {
-        uint64_t key = lane->letters_in[segment][peer]++;
-        verify("a letter", peer, memory[segment]->lane[index].mailbox[peer], words, key);
+        uint64_t key = lane->blocks_in[segment][peer]++;
+        verify("a block", peer, memory[segment]->lane[index].mailbox[peer], words, key);
         OK(gaspi_notify(segment, peer, receipt_id(index, me), 1, index, GASPI_BLOCK));
         completed(step);
     }
 
     OK(gaspi_notify_reset(segment, receipt_id(index, peer), &receipt));
     lane->acknowledged[segment][peer] += receipt;
-    if (lane->acknowledged[segment][peer] < lane->letters_out[segment][peer]) return;
+    if (lane->acknowledged[segment][peer] < lane->blocks_out[segment][peer]) return;
     words = random_size(&lane->random, WORDS);
-    fill(memory[segment]->lane[index].out, words, lane->letters_out[segment][peer]++);
+    fill(memory[segment]->lane[index].out, words, lane->blocks_out[segment][peer]++);
     OK(gaspi_write_notify(segment, AT(lane[index].out), peer, segment, AT(lane[index].mailbox[me]),
-                          words * 8, letter_id(index, me), words, index, GASPI_BLOCK));
+                          words * 8, arrival_id(index, me), words, index, GASPI_BLOCK));
     completed(step);
 }
 
@@ -174,7 +174,7 @@ void traffic_step(struct lane *lane) {
     switch (lane->kind <= PASSIVE ? lane->kind : next_random(&lane->random) % (PASSIVE + 1)) {
     case TRANSFER: write_and_read(&step, false); break;
     case LIST: write_and_read(&step, true); break;
-    case NOTIFY: exchange_letters(&step); break;
+    case NOTIFY: exchange_blocks(&step); break;
     case ATOMIC: count_up(&step); break;
     default: send_message(&step);
     }

@@ -30,7 +30,7 @@ struct lane {
     /* The peers whose death is no surprise. */
     rank_set mortal;
     /* How many operations there have been with each peer. */
-    uint64_t letters_out[2][MAX_RANKS], letters_in[2][MAX_RANKS], acknowledged[2][MAX_RANKS];
+    uint64_t blocks_out[2][MAX_RANKS], blocks_in[2][MAX_RANKS], acknowledged[2][MAX_RANKS];
     uint64_t additions[2][MAX_RANKS], messages[MAX_RANKS];
     atomic_bool stop;
     pthread_t thread;

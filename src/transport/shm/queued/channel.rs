@@ -201,6 +201,9 @@ impl Channel {
             return Tended::Nothing;
         };
         let before = self.completed.load(Relaxed);
+        // This thread may have taken the core of a target that was serving until now. Coming back
+        // sooner because of that would only interrupt it more often.
+        let was_served = locked.stream.advance(table) && locked.stream.target_serves();
         locked.stream.flush(table);
         self.publish(&mut locked);
         let completed = self.completed.load(Relaxed);
@@ -215,7 +218,7 @@ impl Channel {
             target.active_request_rings.fetch_sub(1, Relaxed);
             return Tended::Deactivated;
         }
-        let has_taken_over = completed != before && !locked.stream.target_serves();
+        let has_taken_over = completed != before && !was_served && !locked.stream.target_serves();
         if has_taken_over { Tended::TookOver } else { Tended::Nothing }
     }
 }

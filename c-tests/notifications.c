@@ -97,11 +97,11 @@ CASE(a_token_goes_round_by_each_way_of_waiting, 1, 0) {
 }
 
 CASE(reset_never_gives_a_value_twice_nor_loses_the_last, 2, 0) {
-    enum { LAST = 50000 };
+    gaspi_notification_t highest = scaled(50000);
     create(0, 8);
-    for (int value = 1; me == last && value <= LAST; value++)
+    for (gaspi_notification_t value = 1; me == last && value <= highest; value++)
         POST(0, gaspi_notify(0, 0, 0, value, 0, BLOCK));
-    for (gaspi_notification_t seen = 0, value; me == 0 && seen < LAST;) {
+    for (gaspi_notification_t seen = 0, value; me == 0 && seen < highest;) {
         if ((value = reset(0)) == 0) continue;
         CHECK(value > seen);
         seen = value;

@@ -29,6 +29,9 @@ fn keeps_the_rules(layout: Layout, variables: Variables) {
     let Some(site) = layout.site() else { return };
     let chapters = ["transfers", "notifications", "atomics", "bound.heap", "reductions"];
     let suite = Suite::new().only(chapters).without(DOWN | OWN_JOB | LARGE);
+    // With no order among sends, each notification takes a round trip.
+    let is_unordered = variables.iter().any(|(name, _)| *name == ORDERING);
+    let suite = if is_unordered { suite.env("C_TESTS_SCALE", "10") } else { suite };
     variables.iter().fold(suite, |suite, (name, value)| suite.env(name, value)).run(&site, 2);
     let seeds = std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap());
     for seed in 1..=seeds {

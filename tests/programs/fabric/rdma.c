@@ -84,10 +84,12 @@ static void stream(void) {
     connect_pair();
     for (int i = 0; i < number && me == 0; i++) memset(data + i * SIZE, 1 + i, SIZE);
     for (int i = 0; i < number && me == 0; i++)
-        OK(gaspi_write(1, i * SIZE, 1, 1, i * SIZE, SIZE, 0, GASPI_BLOCK));
-    if (me == 0) OK(gaspi_notify(1, 1, 0, 1, 0, GASPI_BLOCK));
-    if (me == 1) await(1, 0);
-    for (int i = number - 1; i >= 0; i--) require_filled(data + i * SIZE, SIZE, 1 + i);
+        OK(gaspi_write_notify(1, i * SIZE, 1, 1, i * SIZE, SIZE, i, 1, 0, GASPI_BLOCK));
+    for (int i = 0; i < number && me == 1; i++) {
+        await(1, i);
+        require_filled(data + (i + 1) * SIZE - 1, 1, 1 + i);
+        require_filled(data + i * SIZE, SIZE, 1 + i);
+    }
     barrier();
 }
 

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::notification::Request;
 use super::order::Effect;
 use super::resources::{Blocked, QueueSegment, Resources};
 use super::route::Routes;
@@ -26,6 +27,8 @@ const NO_POST: u64 = 0;
 enum Pending {
     /// The provider's completion. A transfer keeps its segment registered until then.
     Card(Slot, Option<Arc<QueueSegment>>),
+    /// Earlier operations, before this message may start. Later transfers pass it meanwhile.
+    Held(Request),
     /// The target's software, for an accumulate or a packed transfer.
     Software {
         ticket: Ticket,
@@ -61,6 +64,9 @@ pub struct TxQueue {
     /// Those in flight that the provider does not order, and those that need this rank's software.
     unordered: u32,
     attended: u32,
+    /// The messages among them that are held, and whether the provider has refused the first.
+    held: u32,
+    is_held_refused: bool,
     backlog: VecDeque<Waiting>,
     blocked: Option<Blocked>,
     retired: u64,
@@ -115,17 +121,20 @@ impl TxQueue {
     /// Retires what is complete, and starts what that has unblocked. Says whether anything moved.
     #[inline]
     pub fn advance(&mut self, context: &Context, resources: &mut Resources) -> bool {
-        let before = (self.retired, self.in_flight.len());
+        let before = (self.retired, self.in_flight.len(), self.held);
         // It is read first, so that all that completed before the peer went counts as complete.
         let state = context.directory.state(self.rank);
         self.retire(context, resources);
         if state != PeerState::Present {
             return self.abandon(context, resources, state);
         }
+        if self.held > 0 {
+            self.start_held(context, resources);
+        }
         if !self.backlog.is_empty() {
             self.start_backlog(context, resources);
         }
-        (self.retired, self.in_flight.len()) != before
+        (self.retired, self.in_flight.len(), self.held) != before
     }
 
     /// All posts before this number are complete.
@@ -198,6 +207,9 @@ impl TxQueue {
     /// Why it needs `advance` even if the program never waits.
     #[inline(always)]
     pub fn needs_progress(&self) -> Option<Blocked> {
+        if self.is_held_refused {
+            return Some(Blocked::Refused);
+        }
         self.blocked.or((self.attended > 0).then_some(Blocked::Waiting))
     }
 
@@ -214,7 +226,7 @@ impl TxQueue {
     pub fn waits_for_cards(&self) -> bool {
         let is_card = |front: &InFlight| matches!(front.pending, Pending::Card(..));
         !self.is_broken
-            && (self.blocked == Some(Blocked::Refused)
+            && (self.needs_progress() == Some(Blocked::Refused)
                 || self.in_flight.front().is_some_and(is_card))
     }
 }

@@ -18,6 +18,7 @@ impl TxQueue {
                     Some(Err(code)) => return self.fail(context, resources, code),
                     outcome => outcome.is_some(),
                 },
+                Pending::Held(_) => false,
                 Pending::Software { ticket, .. } => match context.messenger.outcome(*ticket) {
                     Some(Err(Failure::Unserved(_))) => {
                         self.failed.note_unserved(front.number, self.rank, &mut resources.status);
@@ -49,7 +50,7 @@ impl TxQueue {
             Pending::NotifyLocal(local, id) if !self.failed.is_latest_unserved(number) => {
                 local.notify(id, 1);
             }
-            Pending::NotifyLocal(..) | Pending::Software { .. } => {}
+            Pending::NotifyLocal(..) | Pending::Held(_) | Pending::Software { .. } => {}
         }
     }
 
@@ -117,7 +118,7 @@ impl TxQueue {
             }
         }
         (self.bytes_in_flight, self.unordered, self.attended, self.blocked) = (0, 0, 0, None);
-        self.flushed = self.notified;
+        (self.held, self.is_held_refused, self.flushed) = (0, false, self.notified);
         first != u64::MAX
     }
 }

@@ -77,18 +77,33 @@ impl TxQueue {
         resources: &Resources,
         effect: &Effect,
     ) -> Result<(), Blocked> {
+        let count = self.in_flight.len();
+        let may_start = self.has_room() && self.may_follow(context, resources, count, effect);
+        may_start.then_some(()).ok_or(Blocked::Waiting)
+    }
+
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        self.in_flight.len() < IN_FLIGHT_MAX && self.bytes_in_flight < BYTES_IN_FLIGHT_MAX
+    }
+
+    /// Whether the order lets an operation start behind the first `count` of those in flight.
+    #[inline(always)]
+    fn may_follow(
+        &mut self,
+        context: &Context,
+        resources: &Resources,
+        count: usize,
+        effect: &Effect,
+    ) -> bool {
         // A provider may reconnect without a word, and nothing must follow an operation that failed.
         if resources.has_failed() && !self.is_broken {
             self.look_for_failure(context, resources);
         }
         let rules = &context.guarantees;
-        let has_room =
-            self.in_flight.len() < IN_FLIGHT_MAX && self.bytes_in_flight < BYTES_IN_FLIGHT_MAX;
-        let is_in_order = || {
-            (self.unordered == 0 && rules.orders(effect))
-                || self.in_flight.iter().all(|earlier| rules.allows(&earlier.effect, effect))
-        };
-        (has_room && !self.is_broken && is_in_order()).then_some(()).ok_or(Blocked::Waiting)
+        let is_in_order = (self.unordered == 0 && rules.orders(effect))
+            || self.in_flight.range(..count).all(|earlier| rules.allows(&earlier.effect, effect));
+        is_in_order && !self.is_broken
     }
 
     #[inline(always)]
@@ -146,6 +161,7 @@ impl TxQueue {
         Ok(())
     }
 
+    /// Starts a message, or holds it so that the transfers behind it need not wait as well.
     #[inline(always)]
     fn send(
         &mut self,
@@ -154,7 +170,47 @@ impl TxQueue {
         number: u64,
         request: Request,
     ) -> Result<(), Blocked> {
-        self.admit(context, resources, &Effect::Message)?;
+        if !self.has_room() {
+            return Err(Blocked::Waiting);
+        }
+        let count = self.in_flight.len();
+        let pending =
+            if self.held == 0 && self.may_follow(context, resources, count, &Effect::Message) {
+                self.start_message(context, resources, request)?
+            } else {
+                self.held += 1;
+                Pending::Held(request)
+            };
+        self.push(context, number, Effect::Message, pending);
+        Ok(())
+    }
+
+    /// Starts the held messages whose turn has come, in order.
+    pub(super) fn start_held(&mut self, context: &Context, resources: &mut Resources) {
+        self.is_held_refused = false;
+        for index in 0..self.in_flight.len() {
+            let Pending::Held(request) = self.in_flight[index].pending else { continue };
+            if !self.may_follow(context, resources, index, &Effect::Message) {
+                return;
+            }
+            match self.start_message(context, resources, request) {
+                Ok(pending) => self.in_flight[index].pending = pending,
+                Err(blocked) => {
+                    self.is_held_refused = blocked == Blocked::Refused;
+                    return;
+                }
+            }
+            (self.held, self.attended) = (self.held - 1, self.attended - 1);
+        }
+    }
+
+    #[inline(always)]
+    fn start_message(
+        &mut self,
+        context: &Context,
+        resources: &mut Resources,
+        request: Request,
+    ) -> Result<Pending, Blocked> {
         let (mut slot, route, rules) =
             (resources.take_slot()?, self.routes.routes[0], &context.guarantees);
         let (token, from) = (self.routes.token, context.directory.own_rank());
@@ -173,9 +229,7 @@ impl TxQueue {
                 slot.begin(),
             )
         };
-        let slot = self.check_started(context, resources, started, slot)?;
-        self.push(context, number, Effect::Message, Pending::Card(slot, None));
-        Ok(())
+        Ok(Pending::Card(self.check_started(context, resources, started, slot)?, None))
     }
 
     #[inline(always)]

@@ -43,7 +43,7 @@ fi_addr_t find_peer(const struct address_vector *vector, const struct address *a
 static int close_vector(struct fid *handle) {
     struct address_vector *vector = (struct address_vector *)handle;
     LOCK(vector->domain);
-    if (vector->users > 0) return -FI_EBUSY;
+    REQUIRE(vector->users == 0, "an address vector is closed before its endpoint");
     for (size_t i = 0; i < vector->count; i++) {
         if (vector->peers[i]->shared)
             munmap(vector->peers[i]->shared, sizeof(struct shared_domain));

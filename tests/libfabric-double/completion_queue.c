@@ -96,7 +96,7 @@ static int control_queue(struct fid *handle, int command, void *argument) {
 static int close_queue(struct fid *handle) {
     struct completion_queue *queue = (struct completion_queue *)handle;
     LOCK(queue->domain);
-    if (queue->users > 0) return -FI_EBUSY;
+    REQUIRE(queue->users == 0, "a completion queue is closed before its endpoint");
     while (!STAILQ_EMPTY(&queue->completions)) remove_first(queue);
     if (queue->pipe[0] >= 0) close(queue->pipe[0]), close(queue->pipe[1]);
     queue->domain->children--;

@@ -35,7 +35,7 @@ static int close_domain(struct fid *handle) {
     struct domain *domain = (struct domain *)handle;
     {
         LOCK(domain);
-        if (domain->children > 0) return -FI_EBUSY;
+        REQUIRE(domain->children == 0, "a domain is closed before the objects made from it");
     }
     pthread_mutex_lock(&domains_lock);
     LIST_REMOVE(domain, link);

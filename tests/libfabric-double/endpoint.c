@@ -80,7 +80,7 @@ static int close_endpoint(struct fid *handle) {
     struct endpoint *endpoint = (struct endpoint *)handle;
     struct domain *domain = endpoint->domain;
     LOCK(domain);
-    if (has_bound_regions(endpoint)) return -FI_EBUSY;
+    REQUIRE(!has_bound_regions(endpoint), "an endpoint is closed before the regions bound to it");
     card_flush(endpoint);
     for (struct receive *receive; (receive = TAILQ_FIRST(&endpoint->receives)); free(receive))
         TAILQ_REMOVE(&endpoint->receives, receive, link);

@@ -59,6 +59,7 @@ fn the_double_refuses_what_the_provider_would() {
         ("verbs;ofi_rxm", "descriptor", "has no descriptor"),
         ("efa", "bounds", "outside the region of its descriptor"),
         ("cxi", "enable", "lacks fi_mr_enable"),
+        ("cxi", "close", "closed before the regions bound to it"),
         ("psm3", "inject", "cannot be injected"),
         ("opx", "context", "has no context"),
     ] {

@@ -83,5 +83,6 @@ int main(int count, char **arguments) {
     ssize_t status;
     while ((status = fi_cq_read(queue, &entry, 1)) == -FI_EAGAIN) {}
     assert(status == 1 && entry.op_context == &context && strcmp(target, "text") == 0);
+    if (makes("close")) fi_close(&endpoint->fid);
     return 0;
 }

@@ -16,8 +16,9 @@ use crate::{Result, settings};
 /// The interface version to ask for. Older EFA cards do RDMA only from 1.18, whose structs are
 /// those of 1.17.
 const API_VERSION: u32 = 1 << 16 | 18;
-/// In larger jobs, rxm's connections share one receive queue instead of holding 2 MiB each.
-const OWN_RECEIVE_QUEUES_MAX: usize = 32;
+/// The 16 KiB buffers in rxm's shared receive queue. Both numbers are rxm's own defaults.
+const RECEIVES_PER_RANK: usize = 128;
+const RECEIVES_MAX: usize = 4096;
 /// Keeps rxm's completion queue within what cards allow.
 const UNIVERSE_MAX: usize = 16384;
 
@@ -66,13 +67,17 @@ impl Libfabric {
     ///
     /// rxm takes its sizes only from the environment. Its completion queue has room for
     /// `FI_UNIVERSE_SIZE` connections: too few overrun it, and too many exceed what a card allows.
+    ///
+    /// Its connections must share a receive queue. Otherwise rxm crashes when it closes one that
+    /// has an unread message, because it posts that buffer again on the freed connection.
     pub(super) fn setup_guard(&self) -> impl Sized + use<> {
         let ranks = self.job_size.load(Relaxed);
         // A peer whose threads have endpoints of their own makes several connections.
-        let mut sizes = vec![("FI_UNIVERSE_SIZE", (2 * ranks + 16).min(UNIVERSE_MAX).to_string())];
-        if ranks > OWN_RECEIVE_QUEUES_MAX {
-            sizes.push(("FI_OFI_RXM_USE_SRX", "1".into()));
-        }
+        let sizes = [
+            ("FI_UNIVERSE_SIZE", (2 * ranks + 16).min(UNIVERSE_MAX).to_string()),
+            ("FI_OFI_RXM_USE_SRX", "1".into()),
+            ("FI_OFI_RXM_MSG_RX_SIZE", (RECEIVES_PER_RANK * ranks).min(RECEIVES_MAX).to_string()),
+        ];
         (SignalGuard::new(), TemporaryVariables::set(&sizes))
     }
 

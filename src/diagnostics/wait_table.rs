@@ -19,7 +19,7 @@ const ENTRY_SIZE: usize = 512;
 const ENTRIES_SIZE: usize = ENTRIES * ENTRY_SIZE;
 /// Enough for a node with every rank of the largest job.
 const OWNER_SIZE_MAX: usize = 256 + Rank::MAX as usize * size_of::<Rank>();
-const TEXT_MAX: usize = ENTRY_SIZE - 17;
+const TEXT_MAX: usize = ENTRY_SIZE - 21;
 const TIMEOUT_ENTRY: usize = ENTRIES - 1;
 /// How often a rank renews that entry, and for how long it then counts.
 const TIMEOUT_RENEWAL: Duration = Duration::from_millis(250);
@@ -49,6 +49,8 @@ wire_struct! {
         since_nanoseconds: u64,
         /// The call has no timeout, and no transfer is under way that could end it.
         pub is_open_ended: bool,
+        /// It changes while something happens for the call, as in a large collective on a slow network.
+        activity: u32,
         /// The call and what it lacks: "barrier on group 1: ranks 2, 5 have not arrived".
         pub text: String,
     }
@@ -60,6 +62,7 @@ impl WaitingThread {
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
             since_nanoseconds: now().saturating_sub(waited).as_nanos() as u64,
             is_open_ended: false,
+            activity: 0,
             text: shortened(text),
         }
     }
@@ -146,6 +149,7 @@ impl WaitTable {
             table: self,
             index,
             entry: WaitingThread::this_thread(waited, String::new()),
+            was_active: false,
         })
     }
 
@@ -181,6 +185,14 @@ impl<'a> WaitReport<'a> {
         Self { table, entry: None }
     }
 
+    /// Notes that the call has been woken or has had work. The next `show` publishes that.
+    #[inline]
+    pub fn note_activity(&mut self) {
+        if let Some(entry) = &mut self.entry {
+            entry.was_active = true;
+        }
+    }
+
     /// Says what the call lacks, after it has waited that long.
     pub fn show(&mut self, waited: Duration, is_open_ended: bool, text: String) {
         if self.entry.is_none() {
@@ -197,12 +209,15 @@ struct WaitEntry<'a> {
     table: &'a WaitTable,
     index: usize,
     entry: WaitingThread,
+    was_active: bool,
 }
 
 impl WaitEntry<'_> {
     fn show(&mut self, is_open_ended: bool, text: String) {
         let text = shortened(text);
-        if (is_open_ended, &text) != (self.entry.is_open_ended, &self.entry.text) {
+        let was_active = std::mem::take(&mut self.was_active);
+        self.entry.activity = self.entry.activity.wrapping_add(was_active.into());
+        if was_active || (is_open_ended, &text) != (self.entry.is_open_ended, &self.entry.text) {
             (self.entry.is_open_ended, self.entry.text) = (is_open_ended, text);
             self.table.write(self.index, &self.entry);
         }
@@ -254,5 +269,21 @@ mod tests {
             drop(entries);
             prop_assert_eq!(read(table.file()), []);
         }
+    }
+
+    #[test]
+    fn an_entry_changes_only_with_activity() {
+        let owner =
+            Owner { job: 7, rank: 0, size: 1, pid: 9, has_gaspi_run: false, node_ranks: vec![0] };
+        let table = WaitTable::new(&owner).unwrap();
+        let show = |report: &mut WaitReport<'_>| {
+            report.show(Duration::ZERO, true, "waits".into());
+            read(table.file())
+        };
+        let mut report = WaitReport::new(&table);
+        let first = show(&mut report);
+        assert_eq!(show(&mut report), first);
+        report.note_activity();
+        assert_ne!(show(&mut report), first);
     }
 }

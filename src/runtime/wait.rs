@@ -225,6 +225,7 @@ impl Waiter<'_> {
         if should_sleep {
             self.phase = Phase::AboutToSleep(self.event.prepare_wait());
         } else if self.poll() {
+            self.report.note_activity();
             // The network had work, so stay awake to serve more of it. A thread in a passive receive
             // does not, since it usually shares its core with one that computes.
             if !context.oversubscribed
@@ -266,6 +267,9 @@ impl Waiter<'_> {
             fabric.hand_over();
         }
         self.event.sleep(key, self.deadline.remaining().map_or(TICK, |left| left.min(TICK)));
+        if self.event.was_woken(key) {
+            self.report.note_activity();
+        }
         self.phase = Phase::Awake;
     }
 }

@@ -32,6 +32,11 @@ impl EventCount {
         crate::os::futex::wait(self.word(), key.0, limit);
     }
 
+    /// Whether there has been a wake since `prepare_wait`. It orders nothing.
+    pub fn was_woken(&self, key: WaitKey) -> bool {
+        self.0.load(Relaxed) != key.0
+    }
+
     #[inline]
     pub fn wake(&self) {
         // Pairs with the fence in `prepare_wait`.
@@ -70,11 +75,6 @@ impl EventCount {
 
 #[cfg(all(loom, test))]
 impl EventCount {
-    /// Models never sleep: they ask afterwards whether a sleeper would have been woken.
-    pub fn was_woken(&self, key: WaitKey) -> bool {
-        self.0.load(Relaxed) != key.0
-    }
-
     fn word(&self) -> &std::sync::atomic::AtomicU32 {
         static UNUSED: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
         &UNUSED

@@ -9,6 +9,7 @@ module GASPI_Rs
   integer(gaspi_tag_t), parameter :: GASPI_TAG_NULL = 0
   ! C's 65535.
   integer(gaspi_rank_t), parameter :: GASPI_RS_ANY_RANK = -1
+  integer(c_int), parameter :: GASPI_RS_COLOUR_NODE = -2147483647
 
   enum, bind(C)
     enumerator :: GASPI_ERR_EMFILE = 2
@@ -71,6 +72,72 @@ module GASPI_Rs
   type, bind(C) :: gaspi_status_t
     integer(gaspi_return_t) :: error
   end type
+
+  ! Put, get and strided transfers. Strides, counts and sizes are plain arrays.
+  interface
+    integer(gaspi_return_t) function gaspi_rs_put(source, rank, segment_id_remote, &
+        offset_remote, size, notification_id, notification_value, queue, timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: source
+      integer(gaspi_rank_t), value :: rank
+      integer(gaspi_segment_id_t), value :: segment_id_remote
+      integer(gaspi_offset_t), value :: offset_remote
+      integer(gaspi_size_t), value :: size
+      integer(gaspi_notification_id_t), value :: notification_id
+      integer(gaspi_notification_t), value :: notification_value
+      integer(gaspi_queue_id_t), value :: queue
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_get(destination, rank, segment_id_remote, &
+        offset_remote, size, queue, timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: destination
+      integer(gaspi_rank_t), value :: rank
+      integer(gaspi_segment_id_t), value :: segment_id_remote
+      integer(gaspi_offset_t), value :: offset_remote
+      integer(gaspi_size_t), value :: size
+      integer(gaspi_queue_id_t), value :: queue
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_write_strided(segment_id_local, offset_local, &
+        strides_local, rank, segment_id_remote, offset_remote, strides_remote, block, counts, &
+        levels, notification_id, notification_value, queue, timeout_ms) bind(C)
+      import
+      integer(gaspi_segment_id_t), value :: segment_id_local, segment_id_remote
+      integer(gaspi_offset_t), value :: offset_local, offset_remote
+      integer(gaspi_size_t), intent(in) :: strides_local(*), strides_remote(*), counts(*)
+      integer(gaspi_rank_t), value :: rank
+      integer(gaspi_size_t), value :: block
+      integer(gaspi_number_t), value :: levels
+      integer(gaspi_notification_id_t), value :: notification_id
+      integer(gaspi_notification_t), value :: notification_value
+      integer(gaspi_queue_id_t), value :: queue
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_read_strided(segment_id_local, offset_local, &
+        strides_local, rank, segment_id_remote, offset_remote, strides_remote, block, counts, &
+        levels, queue, timeout_ms) bind(C)
+      import
+      integer(gaspi_segment_id_t), value :: segment_id_local, segment_id_remote
+      integer(gaspi_offset_t), value :: offset_local, offset_remote
+      integer(gaspi_size_t), intent(in) :: strides_local(*), strides_remote(*), counts(*)
+      integer(gaspi_rank_t), value :: rank
+      integer(gaspi_size_t), value :: block
+      integer(gaspi_number_t), value :: levels
+      integer(gaspi_queue_id_t), value :: queue
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_segment_peer_ptr(segment_id, rank, ptr) bind(C)
+      import
+      integer(gaspi_segment_id_t), value :: segment_id
+      integer(gaspi_rank_t), value :: rank
+      type(c_ptr) :: ptr
+    end function
+  end interface
 
   ! Accumulate. For a scale of 1, pass c_null_ptr.
   interface
@@ -142,6 +209,54 @@ module GASPI_Rs
       integer(gaspi_timeout_t), value :: timeout_ms
     end function
 
+    integer(gaspi_return_t) function gaspi_rs_reduce(send, receive, count, operation, datatype, &
+        root, group, timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: send, receive
+      integer(gaspi_size_t), value :: count
+      integer(gaspi_int), value :: operation, datatype
+      integer(gaspi_rank_t), value :: root
+      integer(gaspi_group_t), value :: group
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_scan(send, receive, count, operation, datatype, &
+        group, timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: send, receive
+      integer(gaspi_size_t), value :: count
+      integer(gaspi_int), value :: operation, datatype
+      integer(gaspi_group_t), value :: group
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_allgatherv(send, receive, sizes, group, &
+        timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: send, receive
+      integer(gaspi_size_t), intent(in) :: sizes(*)
+      integer(gaspi_group_t), value :: group
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_alltoallv(send, send_sizes, receive, &
+        receive_sizes, group, timeout_ms) bind(C)
+      import
+      type(c_ptr), value :: send, receive
+      integer(gaspi_size_t), intent(in) :: send_sizes(*), receive_sizes(*)
+      integer(gaspi_group_t), value :: group
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
+    integer(gaspi_return_t) function gaspi_rs_group_split(group, colour, result, &
+        timeout_ms) bind(C)
+      import
+      integer(gaspi_group_t), value :: group
+      integer(c_int), value :: colour
+      integer(gaspi_group_t) :: result
+      integer(gaspi_timeout_t), value :: timeout_ms
+    end function
+
     integer(gaspi_return_t) function gaspi_rs_fence(group, timeout_ms) bind(C)
       import
       integer(gaspi_group_t), value :: group
@@ -161,7 +276,7 @@ module GASPI_Rs
   interface
     integer(gaspi_return_t) function gaspi_rs_last_error(text) bind(C)
       import
-      type(c_ptr), intent(out) :: text
+      type(c_ptr) :: text
     end function
   end interface
 

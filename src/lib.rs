@@ -65,7 +65,7 @@ mod wire;
 
 pub use api::{
     Envelope, Group, Job, JobOptions, Local, LocalGuard, LockGuard, Notification, Number,
-    Operation, Queue, Remote, Segment, Selector, Span, Window, testing,
+    Operation, Queue, Remote, Segment, Selector, Span, Stride, Window, testing,
 };
 pub use bytemuck::{Pod, Zeroable};
 use config::Config;

@@ -51,6 +51,27 @@ impl<'job> Group<'job> {
         &self.members
     }
 
+    /// Collective: makes a group of the members that pass the same `colour`.
+    pub fn split(&self, colour: i32, timeout: impl Into<Timeout>) -> Result<Self> {
+        self.split_by(Some(colour), timeout.into())
+    }
+
+    /// Collective: makes a group of the members on this rank's node.
+    pub fn split_by_node(&self, timeout: impl Into<Timeout>) -> Result<Self> {
+        self.split_by(None, timeout.into())
+    }
+
+    fn split_by(&self, colour: Option<i32>, timeout: Timeout) -> Result<Self> {
+        observed(
+            function!("Group::split"),
+            |_| Event::collective(self.id, 0),
+            |runtime| {
+                let id = runtime.collectives.split(self.id, colour, timeout)?;
+                Ok(Self { job: self.job, id, members: runtime.groups.ranks(id)? })
+            },
+        )
+    }
+
     /// Returns once every member has entered.
     #[inline]
     pub fn barrier(&self, timeout: impl Into<Timeout>) -> Result<()> {
@@ -142,6 +163,76 @@ impl<'job> Group<'job> {
         )
     }
 
+    /// As [`Group::allgather`], with each member's number of elements in `counts`.
+    pub fn allgatherv<T: Pod>(
+        &self,
+        own: &[T],
+        all: &mut [T],
+        counts: &[usize],
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let (sizes, rank) = (self.block_sizes(counts, all)?, self.job.identity.rank);
+        let count = counts[self.members.partition_point(|member| *member < rank)];
+        ensure!(
+            count == own.len(),
+            Size,
+            "this rank has {} elements, not its count of {count}",
+            own.len()
+        );
+        let (from, to, timeout) = (own.as_ptr().cast(), all.as_mut_ptr().cast(), timeout.into());
+        // SAFETY: as in `broadcast`. There is a size for each member, and the slices have those sizes.
+        observed(
+            function!("Group::allgatherv"),
+            |_| Event::collective(self.id, size_of_val(own) as u64),
+            |runtime| unsafe {
+                runtime.collectives.allgatherv(from, to, sizes.as_ptr(), self.id, timeout)
+            },
+        )
+    }
+
+    /// As [`Group::alltoall`], with the number of elements that go to and come from each member.
+    /// With counts of 0 for all members but one, it is a gather or a scatter.
+    pub fn alltoallv<T: Pod>(
+        &self,
+        send: &[T],
+        send_counts: &[usize],
+        receive: &mut [T],
+        receive_counts: &[usize],
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let sent = self.block_sizes(send_counts, send)?;
+        let expected = self.block_sizes(receive_counts, receive)?;
+        let (from, to, timeout) =
+            (send.as_ptr().cast(), receive.as_mut_ptr().cast(), timeout.into());
+        // SAFETY: as in `allgatherv`.
+        observed(
+            function!("Group::alltoallv"),
+            |_| Event::collective(self.id, size_of_val(send) as u64),
+            |runtime| unsafe {
+                runtime.collectives.alltoallv(
+                    from,
+                    sent.as_ptr(),
+                    to,
+                    expected.as_ptr(),
+                    self.id,
+                    timeout,
+                )
+            },
+        )
+    }
+
+    /// The bytes of each member's block, if the blocks make up `values`.
+    fn block_sizes<T>(&self, counts: &[usize], values: &[T]) -> Result<Vec<u64>> {
+        let total = counts.iter().try_fold(0_usize, |sum, count| sum.checked_add(*count));
+        let (members, len) = (self.members.len(), values.len());
+        ensure!(
+            counts.len() == members && total == Some(len),
+            Size,
+            "{counts:?} are not {members} counts that add up to {len}"
+        );
+        Ok(counts.iter().map(|count| (count * size_of::<T>()) as u64).collect())
+    }
+
     /// Combines the `values` of all members, position by position. All get the same bits.
     pub fn allreduce<T: Number>(
         &self,
@@ -160,6 +251,49 @@ impl<'job> Group<'job> {
                 runtime
                     .collectives
                     .allreduce_unbounded(start, start, count, operation, datatype, self.id, timeout)
+            },
+        )
+    }
+
+    /// As [`Group::allreduce`], but only the `values` of the rank `root` change.
+    pub fn reduce<T: Number>(
+        &self,
+        values: &mut [T],
+        operation: Operation,
+        root: Rank,
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let Combine { operation, datatype, .. } = operation.on::<T>();
+        let (start, count) = (values.as_mut_ptr().cast::<u8>(), values.len() as u64);
+        let timeout = timeout.into();
+        // SAFETY: as in `allreduce`.
+        observed(
+            function!("Group::reduce"),
+            |_| Event::collective(self.id, count * size_of::<T>() as u64),
+            |runtime| unsafe {
+                runtime
+                    .collectives
+                    .reduce(start, start, count, operation, datatype, root, self.id, timeout)
+            },
+        )
+    }
+
+    /// Combines this member's `values` with those of all members of lower rank.
+    pub fn scan<T: Number>(
+        &self,
+        values: &mut [T],
+        operation: Operation,
+        timeout: impl Into<Timeout>,
+    ) -> Result<()> {
+        let Combine { operation, datatype, .. } = operation.on::<T>();
+        let (start, count) = (values.as_mut_ptr().cast::<u8>(), values.len() as u64);
+        let timeout = timeout.into();
+        // SAFETY: as in `allreduce`.
+        observed(
+            function!("Group::scan"),
+            |_| Event::collective(self.id, count * size_of::<T>() as u64),
+            |runtime| unsafe {
+                runtime.collectives.scan(start, start, count, operation, datatype, self.id, timeout)
             },
         )
     }

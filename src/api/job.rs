@@ -122,6 +122,13 @@ impl Job {
         runtime::with(|runtime| runtime.health.kill(rank, timeout))
     }
 
+    /// Ends every rank of the job with this exit status, under any launcher. It flushes this rank's
+    /// stdout, and no rank runs destructors or exit handlers.
+    pub fn abort(&self, status: u8) -> ! {
+        let _ = std::io::Write::flush(&mut std::io::stdout());
+        runtime::abort(status)
+    }
+
     /// The ranks that are known to be dead, ascending. `gaspi_run` takes a death that this or
     /// [`Job::ping`] has reported as one that the program deals with.
     pub fn dead_ranks(&self) -> Result<Vec<Rank>> {

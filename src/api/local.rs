@@ -9,7 +9,8 @@ use super::shared_bytes;
 use crate::error::error;
 use crate::{Error, Result};
 
-/// This rank's elements of a segment or a window, which other ranks may write at any time.
+/// The elements of a segment or a window that are mapped here, which other ranks may write at any
+/// time. They are this rank's, unless they come from [`Segment::peer`](super::Segment::peer).
 ///
 /// Like a slice of [`Cell`](std::cell::Cell)s, it copies values in and out. A value that is read
 /// while another thread or rank writes it may be a mixture of old and new bytes.

@@ -29,6 +29,6 @@ pub use local::Local;
 pub use messages::{Envelope, Selector};
 pub use number::{Number, Operation};
 pub use options::JobOptions;
-pub use queue::Queue;
+pub use queue::{Queue, Stride};
 pub use segment::{Notification, Remote, Segment, Span};
 pub use window::{LocalGuard, LockGuard, Window};

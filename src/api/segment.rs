@@ -1,8 +1,10 @@
 //! Typed segments: their elements, notifications and atomics.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
@@ -16,7 +18,9 @@ use super::time_left::time_left;
 use crate::error::{ensure, error};
 use crate::observe::{Event, Kind, function, is_checking};
 use crate::runtime::{self, Transfer, fast_path};
+use crate::sync::lock;
 use crate::timeout::Deadline;
+use crate::transport::remote_segment::RemoteSegment;
 use crate::{Rank, Result, Timeout};
 
 /// A flag of a segment, which tells its owner that something has arrived.
@@ -52,6 +56,8 @@ pub struct Notification {
 /// ```
 pub struct Segment<'job, T> {
     pub(super) memory: Memory,
+    /// The parts that `peer` has lent out. They stay mapped even if C code ends the job.
+    peers: Mutex<HashMap<Rank, Arc<RemoteSegment>>>,
     job: PhantomData<&'job JobState>,
     elements: PhantomData<fn(T) -> T>,
 }
@@ -79,13 +85,27 @@ impl<'job, T: Pod> Segment<'job, T> {
         let create = || Memory::new::<T>(group, kind, 0, len, &[], timeout.into());
         let (memory, _) =
             function!("Segment::new").observe(|_| Event::new(Kind::SegmentCreate), create)?;
-        Ok(Self { memory, job: PhantomData, elements: PhantomData })
+        Ok(Self { memory, peers: Mutex::default(), job: PhantomData, elements: PhantomData })
     }
 
     /// This rank's elements.
     #[inline]
     pub fn local(&self) -> Local<'_, T> {
         self.memory.segment.elements(0)
+    }
+
+    /// The elements of a member that shares memory with this rank, for access with no queue. `None`
+    /// for any other member, and for one that has dropped its part.
+    pub fn peer(&self, rank: Rank) -> Result<Option<Local<'_, T>>> {
+        let (len, id) = (self.len_of(rank)?, self.memory.segment.id);
+        let Some(part) = runtime::with(|runtime| runtime.segments.peer_mapping(id, rank))? else {
+            return Ok(None);
+        };
+        let mut peers = lock(&self.peers);
+        let mapped = peers.entry(rank).or_insert(part).mapped_or_empty();
+        let bytes = mapped.bytes(0, (len * size_of::<T>()) as u64);
+        // SAFETY: the elements start on a page, and `peers` keeps them mapped until `self` goes.
+        Ok(bytes.map(|bytes| unsafe { Local::new(bytes.start().cast(), len) }))
     }
 
     /// The number of elements of a member.
@@ -207,11 +227,20 @@ impl<T: Pod> Span<'_, T> {
     #[inline]
     pub(super) fn paired_with(self, remote: Remote<'_, T>) -> Result<Transfer> {
         let (local_segment, local_offset, size) = self.bytes()?;
-        let memory = &remote.segment.memory;
-        memory.check(remote.rank, remote.index, self.end - self.start)?;
-        let (remote_segment, remote_offset) =
-            (memory.segment.id, (remote.index * size_of::<T>()) as u64);
+        let runtime::Remote { segment: remote_segment, offset: remote_offset, .. } =
+            remote.holding(self.end - self.start)?;
         Ok(Transfer { local_segment, local_offset, remote_segment, remote_offset, size })
+    }
+}
+
+impl<T: Pod> Remote<'_, T> {
+    /// The place in bytes, if `count` elements fit there.
+    #[inline]
+    pub(super) fn holding(self, count: usize) -> Result<runtime::Remote> {
+        let Self { segment, rank, index } = self;
+        segment.memory.check(rank, index, count)?;
+        let offset = (index * size_of::<T>()) as u64;
+        Ok(runtime::Remote { rank, segment: segment.memory.segment.id, offset })
     }
 }
 

@@ -80,6 +80,19 @@ impl Event {
     }
 
     #[inline]
+    /// A put or a strided write, whose notification has the value 0 if there is none.
+    pub fn write(
+        (peer, segment): (Rank, u8),
+        bytes: u64,
+        (id, value): (u32, u32),
+        queue: u8,
+    ) -> Self {
+        match value {
+            0 => Self::transfer(Kind::Write, peer, bytes, queue),
+            _ => Self::transfer(Kind::WriteNotify, peer, bytes, queue).notifying(segment, id),
+        }
+    }
+
     pub fn peer(self, peer: Rank) -> Self {
         Self { peer: Some(peer), ..self }
     }

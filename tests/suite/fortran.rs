@@ -127,7 +127,7 @@ fn check_against_headers(prefix: Prefix, abi: &str) {
     for (name, arguments) in functions(&declared) {
         // The modules are the same for both ABIs, and only 1.6 has these.
         let only_1_6 = ["gaspi_delay", "gaspi_notifications_space_size"].contains(&name);
-        if !only_1_6 && !name.starts_with("pgaspi_") {
+        if !only_1_6 && name.starts_with("gaspi_") {
             assert_eq!(bound.get(name), Some(&arguments), "the interface of {name}");
         }
     }
@@ -155,6 +155,13 @@ fn the_example_runs() {
     for program in programs("examples/ring.f90") {
         let output = Run::job(3, program).succeeds();
         assert_eq!(output.stdout, "3 ranks passed their arrays on; 0 values are wrong\n");
+    }
+}
+
+#[test]
+fn the_everyday_operations_work() {
+    for program in programs("tests/programs/fortran/everyday.f90") {
+        assert_eq!(Run::job(3, program).succeeds().stdout, "all held\n".repeat(3));
     }
 }
 

@@ -70,7 +70,8 @@ fn idiomatic_layer() {
 
 #[test]
 fn extensions() {
-    run_on(3, &["-O0"], "extensions.jl");
+    // Compiling for its many types of arrays would take far longer than interpreting.
+    run_on(3, &["-O0", "--compile=min"], "extensions.jl");
 }
 
 fn examples(site: &Site) {
@@ -82,6 +83,27 @@ fn examples(site: &Site) {
     output.assert_stdout("on 4 ranks").assert_stdout("every cell matches");
 }
 in_layouts!(examples);
+
+fn uneven_examples(site: &Site) {
+    let Some(julia) = julia() else { return };
+    for ranks in 1..=5 {
+        let run = isolated(site.job(ranks, &julia)).args(["-O0", "-e", "foreach(evalfile, ARGS)"]);
+        let examples = ["examples/sample_sort.jl", "examples/halo_3d.jl"].map(source);
+        let output = run.args(examples).succeeds();
+        output.assert_stdout(&format!("keys on {ranks} rank")).assert_stdout("every part matches");
+        output.assert_stdout("every cell matches");
+    }
+}
+in_layouts!(uneven_examples: node = Node, fabric = CondaFabric);
+
+#[test]
+fn abort_ends_every_rank_with_its_status() {
+    let Some(julia) = julia() else { return };
+    let script = r#"using GPI2: GASPI; GASPI.init()
+        GASPI.rank() == 1 ? (print("last words"); GASPI.abort(42)) : sleep(600)"#;
+    let output = isolated(Run::job(2, julia)).args(["-O0", "-e", script]).fails();
+    assert_eq!(output.assert_stdout("last words").status.code(), Some(42), "{output}");
+}
 
 #[test]
 fn repl_works_after_env_sh() {

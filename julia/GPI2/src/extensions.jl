@@ -2,6 +2,7 @@
 
 # GASPI_Rs.h
 const GASPI_RS_ANY_RANK = typemax(gaspi_rank_t)
+const GASPI_RS_COLOUR_NODE = Cint(-2147483647)
 
 struct gaspi_rs_message_t
     source::gaspi_rank_t
@@ -10,6 +11,24 @@ struct gaspi_rs_message_t
 end
 
 @bind begin
+    gaspi_rs_put(source::Ptr{Cvoid}, rank::gaspi_rank_t, segment_id_remote::gaspi_segment_id_t,
+        offset_remote::gaspi_offset_t, size::gaspi_size_t, notification_id::gaspi_notification_id_t,
+        notification_value::gaspi_notification_t, queue::gaspi_queue_id_t, timeout_ms::gaspi_timeout_t)
+    gaspi_rs_get(destination::gaspi_pointer_t, rank::gaspi_rank_t, segment_id_remote::gaspi_segment_id_t,
+        offset_remote::gaspi_offset_t, size::gaspi_size_t, queue::gaspi_queue_id_t,
+        timeout_ms::gaspi_timeout_t)
+    gaspi_rs_write_strided(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,
+        strides_local::Ptr{gaspi_size_t}, rank::gaspi_rank_t, segment_id_remote::gaspi_segment_id_t,
+        offset_remote::gaspi_offset_t, strides_remote::Ptr{gaspi_size_t}, block::gaspi_size_t,
+        counts::Ptr{gaspi_size_t}, levels::gaspi_number_t, notification_id::gaspi_notification_id_t,
+        notification_value::gaspi_notification_t, queue::gaspi_queue_id_t, timeout_ms::gaspi_timeout_t)
+    gaspi_rs_read_strided(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,
+        strides_local::Ptr{gaspi_size_t}, rank::gaspi_rank_t, segment_id_remote::gaspi_segment_id_t,
+        offset_remote::gaspi_offset_t, strides_remote::Ptr{gaspi_size_t}, block::gaspi_size_t,
+        counts::Ptr{gaspi_size_t}, levels::gaspi_number_t, queue::gaspi_queue_id_t,
+        timeout_ms::gaspi_timeout_t)
+    gaspi_rs_segment_peer_ptr(segment_id::gaspi_segment_id_t, rank::gaspi_rank_t, ptr::Ptr{gaspi_pointer_t})
+
     gaspi_rs_accumulate(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,
         rank::gaspi_rank_t, segment_id_remote::gaspi_segment_id_t, offset_remote::gaspi_offset_t,
         count::gaspi_size_t, operation::gaspi_operation_t, datatype::gaspi_datatype_t,
@@ -29,8 +48,21 @@ end
     gaspi_rs_allreduce(send::Ptr{Cvoid}, receive::gaspi_pointer_t, count::gaspi_size_t,
         operation::gaspi_operation_t, datatype::gaspi_datatype_t, group::gaspi_group_t,
         timeout_ms::gaspi_timeout_t)
+    gaspi_rs_reduce(send::Ptr{Cvoid}, receive::gaspi_pointer_t, count::gaspi_size_t,
+        operation::gaspi_operation_t, datatype::gaspi_datatype_t, root::gaspi_rank_t,
+        group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
+    gaspi_rs_scan(send::Ptr{Cvoid}, receive::gaspi_pointer_t, count::gaspi_size_t,
+        operation::gaspi_operation_t, datatype::gaspi_datatype_t, group::gaspi_group_t,
+        timeout_ms::gaspi_timeout_t)
+    gaspi_rs_allgatherv(send::Ptr{Cvoid}, receive::gaspi_pointer_t, sizes::Ptr{gaspi_size_t},
+        group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
+    gaspi_rs_alltoallv(send::Ptr{Cvoid}, send_sizes::Ptr{gaspi_size_t}, receive::gaspi_pointer_t,
+        receive_sizes::Ptr{gaspi_size_t}, group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
+    gaspi_rs_group_split(group::gaspi_group_t, colour::Cint, result::Ptr{gaspi_group_t},
+        timeout_ms::gaspi_timeout_t)
     gaspi_rs_fence(group::gaspi_group_t, timeout_ms::gaspi_timeout_t)
 
+    gaspi_rs_abort(status::Cint)
     gaspi_rs_last_error(text::Ptr{Ptr{Cchar}})
 
     gaspi_rs_send(segment_id_local::gaspi_segment_id_t, offset_local::gaspi_offset_t,

@@ -38,7 +38,7 @@ pub unsafe extern "C" fn pgaspi_rs_put(
     }
     out_of_line(move || {
         call!(gaspi_rs_put).hot(
-            |_| write_event((to.rank, to.segment), size, notification, queue),
+            |_| Event::write((to.rank, to.segment), size, notification, queue),
             // SAFETY: as above.
             || unsafe { fast_path::put(bytes, to, notification, queue) }.then_some(()),
             |runtime| {
@@ -111,7 +111,7 @@ pub unsafe extern "C" fn pgaspi_rs_write_strided(
     let notification = (notification_id.wide(), notification_value);
     call!(gaspi_rs_write_strided).observed(
         |size| {
-            write_event(
+            Event::write(
                 (rank, first.remote_segment),
                 size.copied().unwrap_or(0),
                 notification,
@@ -172,18 +172,6 @@ pub extern "C" fn pgaspi_rs_segment_peer_ptr(
         let found = runtime.segments.peer_memory(segment_id.get(), rank.get());
         store_lookup(ptr, "ptr", found.map(|it| it.map_or(std::ptr::null_mut(), |it| it.0.cast())))
     })
-}
-
-fn write_event(
-    (rank, segment): (crate::Rank, u8),
-    size: u64,
-    (id, value): (u32, u32),
-    queue: u8,
-) -> Event {
-    match value {
-        0 => Event::transfer(Kind::Write, rank, size, queue),
-        _ => Event::transfer(Kind::WriteNotify, rank, size, queue).notifying(segment, id),
-    }
 }
 
 fn check_memory(start: *const c_void, size: u64, name: &str) -> Result<()> {

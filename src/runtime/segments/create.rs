@@ -31,7 +31,7 @@ struct State {
     unfinished: Vec<Creation>,
     /// Peers' segments whose address the program has, each with its owner. These mappings are apart
     /// from the table's, which go when the owner registers a newer segment.
-    lent: Vec<(Rank, RemoteSegment)>,
+    lent: Vec<(Rank, Arc<RemoteSegment>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -274,6 +274,14 @@ impl Segments {
     /// The address and size of a segment that the library has allocated for a rank of this node.
     /// It stays mapped until this rank deletes its own segment `id`, or leaves.
     pub fn peer_memory(&self, id: u8, rank: Rank) -> Result<Option<(*mut u8, u64)>> {
+        Ok(self.peer_mapping(id, rank)?.and_then(|segment| {
+            let size = segment.descriptor.size;
+            segment.mapped_or_empty().bytes(0, size).map(|bytes| (bytes.start(), size))
+        }))
+    }
+
+    /// As [`Self::peer_memory`], and it also stays mapped while the result is kept.
+    pub fn peer_mapping(&self, id: u8, rank: Rank) -> Result<Option<Arc<RemoteSegment>>> {
         let (guard, transport) = (Guard::new(), &self.context.transport);
         let found = self.table.remote(&guard, id, rank)?.filter(|segment| {
             segment.descriptor.location == DataLocation::Shared
@@ -282,22 +290,17 @@ impl Segments {
         let (Some(found), Some(local_rank)) = (found, transport.map.local_rank(rank)) else {
             return Ok(None);
         };
-        let memory = |segment: &RemoteSegment| {
-            let size = segment.descriptor.size;
-            segment.mapped_or_empty().bytes(0, size).map(|bytes| (bytes.start(), size))
-        };
-        if found.local().is_some() {
-            return Ok(memory(found));
-        }
         let lent = &mut lock(&self.state).lent;
-        let known = lent.iter().position(|(owner, it)| *owner == rank && it.name() == found.name());
-        if known.is_none() {
-            lent.push((
-                rank,
-                RemoteSegment::attach(&transport.node, local_rank, found.descriptor)?,
-            ));
+        if let Some((_, known)) = lent.iter().find(|it| it.0 == rank && it.1.name() == found.name())
+        {
+            return Ok(Some(Arc::clone(known)));
         }
-        Ok(memory(&lent[known.unwrap_or(lent.len() - 1)].1))
+        let segment = Arc::new(match found.local() {
+            Some(own) => RemoteSegment::own(&transport.node, found.descriptor, Arc::clone(own)),
+            None => RemoteSegment::attach(&transport.node, local_rank, found.descriptor)?,
+        });
+        lent.push((rank, Arc::clone(&segment)));
+        Ok(Some(segment))
     }
 
     /// A segment's memory. If the library allocated it, it stays mapped while this is kept.

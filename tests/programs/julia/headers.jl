@@ -15,7 +15,7 @@ unbound = filter(is_needed, setdiff(DECLARED, BOUND))
 isempty(unbound) || error("the package lacks ", join(sort!(collect(unbound)), ", "))
 
 const C_NAMES = Dict(:Cvoid => "void", :Cfloat => "float", :Cuint => "unsigned", :Culong => "unsigned long",
-    :Cchar => "char", :StartRoutine => "void *(*)(void *)")
+    :Cchar => "char", :Cint => "int", :StartRoutine => "void *(*)(void *)")
 c_type(type::Symbol) = get(C_NAMES, type, String(type))
 c_type(pointer::Expr) = c_type(pointer.args[2]) * " *"
 

@@ -23,7 +23,6 @@ function transfers(rank, next, previous)
     winners = GASPI.allreduce(+, Int(GASPI.compare_swap!(segment, 12, 0, 0 => -1) == 0))
     @assert winners == 1 && (rank != 0 || segment[[9, 12]] == [-6, -1])
 
-    @assert @views thrown(() -> GASPI.write!(segment[1, :], next, segment[1:3, 1])) isa ArgumentError
     @assert @views thrown(() -> GASPI.write!(segment[:, 2], next, segment[1:3, 1])) isa DimensionMismatch
     @assert thrown(() -> GASPI.notify(segment, 3, 0)).code == GASPI_ERR_INV_RANK
     @assert occursin("rank 3 is not below 3", sprint(showerror, thrown(() -> GASPI.notify(segment, 3, 0))))

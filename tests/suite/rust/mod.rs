@@ -1,6 +1,7 @@
 //! The Rust API. The ranks are this test binary, which runs itself under `gaspi_run`.
 
 mod dependency;
+mod everyday;
 mod failures;
 mod groups;
 mod locks;
@@ -29,6 +30,9 @@ const EVERYTHING: &[Part] = &[
     segments::messages,
     segments::refusals,
     segments::dropped_and_forgotten,
+    everyday::slices,
+    everyday::strides,
+    everyday::collectives,
     groups::collectives,
     groups::timeouts,
     groups::unfinished_creation,
@@ -53,6 +57,7 @@ fn rank() -> Result<()> {
         "everything" => EVERYTHING.iter().try_for_each(|part| part(&job))?,
         "large" => windows::large(&job).and_then(|()| segments::dropped_queue(&job))?,
         "stop" => failures::stopped_target(&job)?,
+        "abort" => everyday::abort(&job)?,
         "pollers" => failures::dead_pollers(&job)?,
         "deaths" => failures::deaths(&job)?,
         "departure" => failures::departure(&job)?,
@@ -143,6 +148,12 @@ fn a_deadlock_names_the_holders(site: &Site) {
     });
 }
 in_layouts!(a_deadlock_names_the_holders: node = Node);
+
+fn abort(site: &Site) {
+    let output = job(site, 3, "abort").fails();
+    assert_eq!(output.assert_stdout("last words").status.code(), Some(42), "{output}");
+}
+in_layouts!(abort: node = Node);
 
 fn lifecycle(site: &Site) {
     assert_finished(&run(site, 2, "lifecycle"), 2);

@@ -18,10 +18,14 @@ using Serialization: deserialize, serialize
 include("errors.jl")
 include("waiting.jl")
 include("job.jl")
+include("layouts.jl")
 include("segments.jl")
 include("remote.jl")
+include("staging.jl")
 include("transfers.jl")
+include("messages.jl")
 include("collectives.jl")
 include("objects.jl")
+include("precompile.jl")
 
 end

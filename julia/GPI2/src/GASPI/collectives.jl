@@ -5,7 +5,8 @@
 barrier(; group::Group = ALL, timeout = Inf) = collective(gaspi_barrier, group; timeout)
 
 "`fence(; group = ALL, timeout = Inf)` completes all queues at their targets, and is then a barrier."
-fence(; group::Group = ALL, timeout = Inf) = collective(gaspi_rs_fence, group; timeout)
+fence(; group::Group = ALL, timeout = Inf) =
+    releasing(() -> collective(gaspi_rs_fence, group; timeout), 0:length(LENT)-1)
 
 operation(::typeof(+)) = GASPI_OP_SUM
 operation(::typeof(min)) = GASPI_OP_MIN
@@ -20,13 +21,6 @@ datatype(::Type{UInt64}) = GASPI_TYPE_ULONG
 
 is_built_in(op, ::Type{T}) where {T} =
     op isa Union{typeof(+),typeof(min),typeof(max)} && T in (Int32, UInt32, Float32, Float64, Int64, UInt64)
-
-"The address of an array that a collective can use. The caller keeps the array alive."
-function buffer(array::AbstractArray{T}) where {T}
-    check_element_type(T)
-    check_consecutive(array)
-    return Ptr{Cvoid}(pointer(array))
-end
 
 """
     allreduce(op, x; group = ALL)
@@ -44,14 +38,47 @@ allreduce(op, array::AbstractArray; group::Group = ALL) = allreduce!(op, collect
 
 "`allreduce!(op, array; group = ALL)` is `allreduce` in place."
 function allreduce!(op::F, array::AbstractArray{T}; group::Group = ALL) where {F,T}
-    data = buffer(array)
-    GC.@preserve array if is_built_in(op, T)
-        collective(gaspi_rs_allreduce, group, data, data, length(array), operation(op), datatype(T))
-    else
-        @lock turn(group) reduce_in_julia(Reduction{T,F}(op, nothing), data, length(array), group)
+    is_built_in(op, T) && return reduce_in_library!(gaspi_rs_allreduce, op, array, group)
+    with_consecutive(array) do data
+        GC.@preserve data @lock turn(group) reduce_in_julia(Reduction{T,F}(op, nothing), buffer(data), length(data), group)
     end
     return array
 end
+
+function reduce_in_library!(call::C, op, array::AbstractArray{T}, group, root...) where {C,T}
+    with_consecutive(array) do data
+        start = buffer(data)
+        GC.@preserve data collective(call, group, start, start, length(data), operation(op), datatype(T), root...)
+    end
+    return array
+end
+
+"`reduce(op, x, root; group = ALL)` is `allreduce` for the rank `root` alone. The others get `nothing`."
+function reduce(op, x, root::Integer; group::Group = ALL)
+    result = reduce!(op, x isa AbstractArray ? collect(x) : [x], root; group)
+    return rank() != root ? nothing : x isa AbstractArray ? result : only(result)
+end
+
+"`reduce!(op, array, root; group = ALL)` is `reduce` in place. The other members' arrays stay as they are."
+function reduce!(op, array::AbstractArray{T}, root::Integer; group::Group = ALL) where {T}
+    is_built_in(op, T) && return reduce_in_library!(gaspi_rs_reduce, op, array, group, root)
+    root in ranks(group) || throw(Error(:reduce!, GASPI_ERR_INV_RANK, "the root $root is not a member of the group"))
+    result = allreduce(op, array; group)
+    return rank() == root ? copyto!(array, result) : array
+end
+
+"`scan(op, x; group = ALL)` combines this member's value or array with those of all lower ranks, in rank order."
+scan(op, value; group::Group = ALL) = only(scan!(op, [value]; group))
+scan(op, array::AbstractArray; group::Group = ALL) = scan!(op, collect(array); group)
+
+"`scan!(op, array; group = ALL)` is `scan` in place."
+function scan!(op, array::AbstractArray{T}; group::Group = ALL) where {T}
+    is_built_in(op, T) && return reduce_in_library!(gaspi_rs_scan, op, array, group)
+    members = view(allgather(vec(array); group), :, 1:position_in(group))
+    return copyto!(array, [foldl(op, terms) for terms in eachrow(members)])
+end
+
+position_in(group::Group) = findfirst(==(rank()), ranks(group))
 
 mutable struct Reduction{T,F}
     const op::F
@@ -92,7 +119,9 @@ end
 
 "`broadcast!(array, root; group = ALL)` fills every member's array with that of the rank `root`."
 function broadcast!(array::AbstractArray, root::Integer; group::Group = ALL)
-    GC.@preserve array collective(gaspi_rs_broadcast, group, buffer(array), bytes(array), root)
+    with_consecutive(array) do data
+        GC.@preserve data collective(gaspi_rs_broadcast, group, buffer(data), bytes(data), root)
+    end
     return array
 end
 
@@ -109,10 +138,37 @@ allgather(array::AbstractArray{T}; group::Group = ALL) where {T} =
 function allgather!(gathered::AbstractArray{T}, array::AbstractArray{T}; group::Group = ALL) where {T}
     length(gathered) == length(array) * nranks(group) ||
         throw(DimensionMismatch("$(nranks(group)) blocks of $(length(array)) elements do not make $(length(gathered))"))
-    GC.@preserve gathered array begin
-        collective(gaspi_rs_allgather, group, buffer(array), buffer(gathered), bytes(array))
+    return exchange!((from, to) -> collective(gaspi_rs_allgather, group, from, to, bytes(array)), gathered, array)
+end
+
+"Calls `f` with the addresses of the elements of `sent`, and of room for those of `received`."
+function exchange!(f::F, received, sent) where {F}
+    data = consecutive(sent)
+    with_consecutive(room -> GC.@preserve(data, room, f(buffer(data), buffer(room))), received)
+    return received
+end
+
+"The bytes of the members' blocks, whose elements must add up to those of `array`."
+function block_sizes(counts, array::AbstractArray{T}, group) where {T}
+    length(counts) == nranks(group) && all(>=(0), counts) && foldl(Base.checked_add, counts) == length(array) ||
+        throw(DimensionMismatch("$counts are not $(nranks(group)) counts that add up to $(length(array))"))
+    return gaspi_size_t[count * Base.elsize(Vector{T}) for count in counts]
+end
+
+"`allgatherv(array; group = ALL)` joins the members' arrays, of any lengths, into one vector in rank order."
+function allgatherv(array::AbstractArray{T}; group::Group = ALL) where {T}
+    @lock turn(group) begin
+        counts = allgather(length(array); group)
+        return allgatherv!(Vector{T}(undef, sum(counts)), counts, array; group)
     end
-    return gathered
+end
+
+"`allgatherv!(gathered, counts, array; group = ALL)` is `allgatherv` into an existing array, with each member's length."
+function allgatherv!(gathered::AbstractArray{T}, counts, array::AbstractArray{T}; group::Group = ALL) where {T}
+    sizes = block_sizes(counts, gathered, group)
+    sizes[position_in(group)] == bytes(array) ||
+        throw(DimensionMismatch("this rank has $(length(array)) elements, which is not its count in $counts"))
+    return exchange!((from, to) -> collective(gaspi_rs_allgatherv, group, from, to, sizes), gathered, array)
 end
 
 "`alltoall(array; group = ALL)` cuts `array` into one block per member, and gives the blocks that they cut for this rank."
@@ -123,8 +179,26 @@ function alltoall!(received::AbstractArray{T}, array::AbstractArray{T}; group::G
     members = nranks(group)
     length(received) == length(array) && length(array) % members == 0 ||
         throw(DimensionMismatch("$(length(array)) and $(length(received)) elements are not $members equal blocks each"))
-    GC.@preserve received array begin
-        collective(gaspi_rs_alltoall, group, buffer(array), buffer(received), bytes(array) ÷ members)
+    size = bytes(array) ÷ members
+    return exchange!((from, to) -> collective(gaspi_rs_alltoall, group, from, to, size), received, array)
+end
+
+"""
+    alltoallv(array, counts; group = ALL)
+
+Send the first `counts[1]` elements to the first member, the next `counts[2]` to the second, and so on.
+Gives one vector of what the members have sent to this rank, in rank order.
+"""
+function alltoallv(array::AbstractArray{T}, counts; group::Group = ALL) where {T}
+    block_sizes(counts, array, group)
+    @lock turn(group) begin
+        expected = alltoall(collect(Int, counts); group)
+        return alltoallv!(Vector{T}(undef, sum(expected)), expected, array, counts; group)
     end
-    return received
+end
+
+"`alltoallv!(received, received_counts, array, counts; group = ALL)` is `alltoallv` into an existing array."
+function alltoallv!(received::AbstractArray{T}, received_counts, array::AbstractArray{T}, counts; group::Group = ALL) where {T}
+    sent, expected = block_sizes(counts, array, group), block_sizes(received_counts, received, group)
+    return exchange!((from, to) -> collective(gaspi_rs_alltoallv, group, from, sent, to, expected), received, array)
 end

@@ -30,6 +30,7 @@ initialized() = GPI2.is_initialized()
 "Leave the job, if this process is in one, and close all segments. `init` may be called again."
 function finalize()
     initialized() && @check gaspi_proc_term(GASPI_BLOCK)
+    @lock LENT_LOCK foreach(empty!, LENT)
     previous, PREVIOUS_CONFIG[] = PREVIOUS_CONFIG[], nothing
     previous === nothing || @check gaspi_config_set(previous)
     return nothing
@@ -47,6 +48,13 @@ function job(f; timeout = Inf, config...)
     finally
         finalize()
     end
+end
+
+"`abort(status = 1)` ends every rank of the job with that exit status. No rank runs its `atexit` hooks."
+function abort(status::Integer = 1)
+    flush(stdout)
+    flush(stderr)
+    gaspi_rs_abort(status)
 end
 
 "This process's rank, from 0."
@@ -84,6 +92,18 @@ function Group(ranks)
         rethrow()
     end
     return group
+end
+
+"""
+    split(colour; group = ALL)
+
+A new group of the members that pass the same integer `colour`. With `:node`, it has those of this node.
+"""
+function split(colour::Union{Integer,Symbol}; group::Group = ALL)
+    colour isa Integer || colour == :node || throw(ArgumentError("a colour is an integer or :node, not :$colour"))
+    code = colour isa Integer ? colour : GASPI_RS_COLOUR_NODE
+    id = @lock turn(group) await_output(cell -> (group.id, code, cell), gaspi_rs_group_split, gaspi_group_t(0))
+    return Group(; id)
 end
 
 Base.close(group::Group) = @check gaspi_group_delete(group.id)

@@ -24,24 +24,6 @@ function broadcast_object(object, root::Integer; group::Group = ALL)
     return is_root ? object : deserialize(IOBuffer(data))
 end
 
-"Calls `f(id)` while `data` is a segment of this rank alone. Collective segments take the low ids."
-function with_private_segment(f, data::Vector{UInt8})
-    GC.@preserve data begin
-        id = @lock SEGMENTS_LOCK begin
-            used = used_ids()
-            free = findlast(id -> !(id - 1 in used), 1:output(gaspi_segment_max, gaspi_number_t))
-            free === nothing && throw(Error(:gaspi_segment_bind, GASPI_ERR_MANY_SEG))
-            @check gaspi_segment_bind(free - 1, data, length(data), 0)
-            free - 1
-        end
-        try
-            return f(id)
-        finally
-            @check gaspi_segment_delete(id)
-        end
-    end
-end
-
 "`send_object(object, rank; tag = 0)` sends any value, for `receive_object`."
 function send_object(object, rank::Integer; tag = 0)
     data = serialized(object)

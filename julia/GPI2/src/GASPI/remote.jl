@@ -46,16 +46,24 @@ Base.show(io::IO, remote::Remote{T}) where {T} =
 
 id(remote::Remote) = id(remote.segment)
 
-@inline function offset(remote::Remote{T}) where {T}
-    isempty(remote.positions) && return 0
-    check_consecutive(remote.positions)
-    return (first(remote.positions) - 1) * Base.elsize(Vector{T})
+@inline offset(remote::Remote{T}) where {T} =
+    isempty(remote.positions) ? 0 : (first(remote.positions) - 1) * Base.elsize(Vector{T})
+
+@inline is_consecutive(remote::Remote) = remote.positions isa UnitRange || is_consecutive(remote.positions)
+
+"Calls `f` with the elements of `rank` that have the indices of `piece`, a view of this rank's part."
+@inline function on_rank(f::F, rank, piece::Piece) where {F}
+    is_consecutive(piece) && return f(same_indices_on(rank, piece))
+    segment = segment_of(piece)
+    shape_on(segment, rank) == collect(size(segment)) || shapes_differ(segment, rank)
+    return f(Remote(segment, Int(rank), view(Positions(size(parent(piece))), parentindices(piece)...)))
 end
 
-"""
-The elements of `rank` that have the indices of `piece`, which is a view of this rank's part. It is
-an error if those lie at another offset there.
-"""
+@noinline shapes_differ(own, rank) = throw(DimensionMismatch(
+    "the segment has the size $(size(own)) here and $(Tuple(shape_on(own, rank))) on rank $rank, so a view of it " *
+    "does not name the same elements there: use GASPI.at(segment, $rank)[...]"))
+
+"The same for consecutive elements. It is an error if they lie at another offset there."
 @inline function same_indices_on(rank, piece::Piece{T}) where {T}
     segment = segment_of(piece)
     skipped = offset(piece) ÷ max(Base.elsize(Vector{T}), 1)
@@ -72,9 +80,7 @@ function check_same_offsets(piece, positions, shape, rank)
     keeps_place(position) = linear_index(shape, Tuple(CartesianIndices(own)[position])) == position
     # The elements form a box, so its two corners decide for all of them.
     fits = is_linear ? last(positions) <= prod(shape) : keeps_place(first(positions)) && keeps_place(last(positions))
-    fits || throw(DimensionMismatch(
-        "the segment has the size $(size(own)) here and $(Tuple(shape)) on rank $rank, so a view of it " *
-        "does not name the same elements there: use GASPI.at(segment, $rank)[...]"))
+    fits || shapes_differ(own, rank)
 end
 
 "The linear index of `indices` in an array of the size `shape`, or 0 if they are out of its bounds."
@@ -88,3 +94,30 @@ function linear_index(shape, indices)
     end
     return position <= prod(shape) ? position : 0
 end
+
+"Another rank's part of a segment, mapped into this process. See [`peer`](@ref)."
+struct Peer{T,N,S<:Segment{T}} <: DenseArray{T,N}
+    segment::S
+    start::Ptr{T}
+    dims::Dims{N}
+end
+
+"""
+    peer(segment, rank)
+
+The part of `segment` on `rank` as an array that reads and writes that rank's memory directly, until
+this rank closes the segment. It is `nothing` for a rank on another node, and for `Segment(array)`.
+"""
+function peer(segment::Segment{T}, rank::Integer) where {T}
+    dims = Tuple(shape_on(segment, rank))
+    start = output(gaspi_rs_segment_peer_ptr, gaspi_pointer_t, id(segment), rank)
+    return start == C_NULL ? nothing : Peer(segment, Ptr{T}(start), dims)
+end
+
+Base.size(peer::Peer) = peer.dims
+Base.IndexStyle(::Type{<:Peer}) = IndexLinear()
+Base.elsize(::Type{<:Peer{T,N}}) where {T,N} = Base.elsize(Array{T,N})
+Base.unsafe_convert(::Type{Ptr{T}}, peer::Peer{T}) where {T} = (check_open(peer.segment); peer.start)
+@inline Base.getindex(peer::Peer, i::Int) = (@boundscheck checkbounds(peer, i); unsafe_load(pointer(peer), i))
+@inline Base.setindex!(peer::Peer, value, i::Int) =
+    (@boundscheck checkbounds(peer, i); unsafe_store!(pointer(peer), value, i))

@@ -81,10 +81,6 @@ end
 
 @noinline no_such_rank(rank) = throw(Error(:at, GASPI_ERR_INV_RANK, "the job has no rank $rank"))
 
-function check_element_type(::Type{T}) where {T}
-    isbitstype(T) || throw(ArgumentError("$T is not plain data, so it cannot go to another process"))
-end
-
 function used_ids()
     # Other threads may create segments meanwhile, so there is room for every id.
     unused = typemax(gaspi_segment_id_t)
@@ -151,7 +147,7 @@ Base.unsafe_convert(::Type{Ptr{T}}, segment::Segment{T}) where {T} = (check_open
 "A whole segment. `reshape` wraps one, and so does a view of a matrix with a single index."
 const Whole{T} = Union{Segment{T},Base.ReshapedArray{T,<:Any,<:Segment}}
 
-"A segment, or a view of consecutive elements of one, such as `view(segment, :, 3)`."
+"A segment, or a view of one, such as `view(segment, :, 3)`."
 const Piece{T} = Union{Whole{T},SubArray{T,<:Any,<:Whole}}
 
 segment_of(segment::Segment) = segment
@@ -163,20 +159,6 @@ segment_of(piece::Piece) = segment_of(parent(piece))
     return segment.id
 end
 
-bytes(array::AbstractArray{T}) where {T} = length(array) * Base.elsize(Vector{T})
-
+"The bytes before the first element, which is the lowest if the strides are positive."
 offset(::Whole) = 0
-@inline function offset(piece::SubArray)
-    isempty(piece) && return 0
-    check_consecutive(piece)
-    return Int(pointer(piece) - pointer(parent(piece)))
-end
-
-check_consecutive(::Union{DenseArray,UnitRange}) = nothing
-@inline function check_consecutive(array::AbstractArray)
-    expected = 1
-    for (extent, stride) in zip(size(array), strides(array))
-        extent <= 1 || stride == expected || throw(ArgumentError("the elements are not consecutive in memory"))
-        expected *= extent
-    end
-end
+@inline offset(piece::SubArray) = isempty(piece) ? 0 : Int(pointer(piece) - pointer(parent(piece)))

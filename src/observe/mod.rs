@@ -27,7 +27,7 @@ pub use switches::{is_checking, is_on, set_paused};
 pub use totals::count_user_memory;
 
 use crate::bootstrap::LauncherLink;
-use crate::sync::lock;
+use crate::sync::{epoch, lock};
 use crate::wire::Wire;
 use crate::{Rank, Result, log, settings};
 use profile::Profile;
@@ -92,7 +92,8 @@ fn write_out() {
     if !rank_process::is_current() {
         return;
     }
-    if is_checking() {
+    // A signal handler that has interrupted a call may have interrupted a check, which holds a lock.
+    if is_checking() && !epoch::is_held_here() {
         check::refusals::report_all();
     }
     trace::flush(totals::unfinished_calls());

@@ -224,18 +224,20 @@ impl ThreadTotals {
 
     #[inline(always)]
     pub fn count(&self, row: u8, event: &Event, ticks: Range<u64>, succeeded: bool) {
-        let bytes = if succeeded { event.bytes } else { 0 };
-        for row in [&self.functions[usize::from(row)], &self.kinds[event.kind as usize]] {
+        let rows = [&self.functions[usize::from(row)], &self.kinds[event.kind as usize]];
+        for row in rows {
             row.calls.add(1);
-            row.failures.add((!succeeded).into());
-            row.bytes.add(bytes);
             // A thread may have moved to a core whose counter is slightly behind.
             row.ticks.add(ticks.end.saturating_sub(ticks.start));
         }
         self.last_end.set(ticks.end);
-        if bytes == 0 {
+        let bytes = event.bytes;
+        if !succeeded {
+            return rows.iter().for_each(|row| row.failures.add(1));
+        } else if bytes == 0 {
             return;
         }
+        rows.iter().for_each(|row| row.bytes.add(bytes));
         self.sizes[(u64::BITS - (bytes - 1).leading_zeros()) as usize].add(1);
         match event.peer.and_then(|peer| ON_NODE.get()?.get(usize::from(peer))) {
             Some(true) => self.node_bytes.add(bytes),

@@ -20,6 +20,7 @@ use crate::{Rank, log};
 
 fn target(post: Post, first: Option<Transfer>) -> Target {
     Target {
+        is_read: post.direction == Direction::Read,
         rank: post.rank,
         place: first.map(|transfer| (transfer.remote_segment, transfer.remote_offset)),
         notification: post.notification.map(|notification| notification.id),
@@ -106,10 +107,10 @@ fn watch(
 /// Tells `owner` that this rank is about to set one of its notifications.
 fn announce(context: &Context, table: &SegmentTable, owner: Rank, notification: Notification) {
     let Notification { segment, id, value } = notification;
-    let Some(descriptor) = table.descriptor(&Guard::new(), segment, owner) else { return };
     if notifications::are_unwatched() {
         return;
     }
+    let Some(descriptor) = table.descriptor(&Guard::new(), segment, owner) else { return };
     let (generation, call) = (descriptor.key.generation, check::current_call().to_owned());
     if owner == context.identity.rank {
         notifications::announced(Cell { segment, id }, Announcement { sender: owner, call, value });

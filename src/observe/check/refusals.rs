@@ -15,6 +15,7 @@ const REFUSALS_MAX: usize = 1024;
 /// of the data.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Target {
+    pub is_read: bool,
     pub rank: Rank,
     /// The segment and offset of the first element.
     pub place: Option<(u8, u64)>,
@@ -67,12 +68,13 @@ pub fn report_all() {
 
 fn report_some(chosen: impl Fn(&Refusal) -> bool, when: impl Fn() -> String) {
     for refusal in lock(&REFUSALS).extract_if(.., |refusal| chosen(refusal)) {
-        let Refusal { target: Target { rank, place, notification }, call, queue, .. } = refusal;
+        let Refusal { target: Target { is_read, rank, place, notification }, call, queue, .. } = refusal;
+let way = if is_read { "from" } else { "to" };
         let place = place.map(|(segment, offset)| format!("offset {offset} of segment {segment}"));
         let what = place.into_iter().chain(notification.map(|id| format!("notification {id}")));
         let text = format!(
-            "{call} to rank {rank} ({}) gave GASPI_QUEUE_FULL on queue {queue}, and the program has \
-             not repeated it {}",
+            "{call} {way} rank {rank} ({}) gave GASPI_QUEUE_FULL on queue {queue}, and the program \
+             has not repeated it {}",
             what.collect::<Vec<_>>().join(", "),
             when()
         );

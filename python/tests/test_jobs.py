@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -24,6 +25,16 @@ def test_examples(transport, job, example, verdict, ranks):
 def test_the_heat_example(transport, job):
     result = job(3, EXAMPLES / "heat.py", 20, 9, 15)
     assert result.returncode == 0 and "every cell matches" in result.stdout, result
+
+
+def test_checks_statistics_and_traces_cover_python(transport, job, monkeypatch, tmp_path):
+    for name, value in [("CHECK", 1), ("STATS", 1), ("TRACE", tmp_path)]:
+        monkeypatch.setenv(f"GASPI_RS_{name}", str(value))
+    result = job(3, EXAMPLES / "heat.py", 20, 9, 15)
+    assert result.returncode == 0 and ": check: " not in result.stderr, result
+    assert "statistics of ranks 0-2" in result.stderr and "gaspi_rs_put" in result.stderr, result
+    events = json.loads((tmp_path / "job.json").read_text())
+    assert sum(event["ph"] == "s" for event in events) == 4 * 15
 
 
 def test_a_process_alone_is_rank_0_of_1_and_its_arrays_outlive_the_job():

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::c_suite::{DOWN, LARGE, ON_REQUEST, OWN_JOB, Suite};
 use crate::harness::{Output, Program, Run, Scratch, Site, source};
 use crate::in_layouts;
 
@@ -40,6 +41,18 @@ fn correct_programs_give_no_finding(site: &Site) {
     }
 }
 in_layouts!(correct_programs_give_no_finding);
+
+/// The other chapters of the C suite overwrite notifications or fill queues on purpose.
+fn the_c_suite_gives_no_finding(site: &Site) {
+    let suite = Suite::new()
+        .only(["model", "accumulate", "tagged"])
+        .without(LARGE | OWN_JOB | DOWN | ON_REQUEST);
+    let suite = suite.env("GASPI_RS_CHECK", "1").env("C_TESTS_SCALE", "10");
+    for output in suite.run(site, 3) {
+        assert_eq!(findings(&output), [""; 0]);
+    }
+}
+in_layouts!(the_c_suite_gives_no_finding: node = Node, fabric = CondaFabric);
 
 fn a_forgotten_wait(site: &Site) {
     let program = heat(&[(WAIT, &format!("if (rank != 3) {WAIT}"))]);

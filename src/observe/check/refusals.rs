@@ -68,8 +68,9 @@ pub fn report_all() {
 
 fn report_some(chosen: impl Fn(&Refusal) -> bool, when: impl Fn() -> String) {
     for refusal in lock(&REFUSALS).extract_if(.., |refusal| chosen(refusal)) {
-        let Refusal { target: Target { is_read, rank, place, notification }, call, queue, .. } = refusal;
-let way = if is_read { "from" } else { "to" };
+        let Refusal { target: Target { is_read, rank, place, notification }, call, queue, .. } =
+            refusal;
+        let way = if is_read { "from" } else { "to" };
         let place = place.map(|(segment, offset)| format!("offset {offset} of segment {segment}"));
         let what = place.into_iter().chain(notification.map(|id| format!("notification {id}")));
         let text = format!(

@@ -7,7 +7,7 @@ mod runner;
 use std::collections::BTreeSet;
 use std::{env, fs};
 
-pub use runner::{DEATHS, DOWN, LARGE, OWN_JOB, Suite};
+pub use runner::{DEATHS, DOWN, LARGE, ON_REQUEST, OWN_JOB, Suite};
 
 use crate::harness::{Layout, Prefix, Site, tools};
 use crate::in_layouts;

@@ -38,8 +38,9 @@ pub extern "C" fn pgaspi_rs_send(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_send).observed(
+        call!(gaspi_rs_send).hot(
             |_| Event::new(Kind::Send).peer(rank).bytes(size).detail("tag", tag),
+            || fast_path::send(segment, offset_local, size, rank, tag).then_some(()),
             |runtime| {
                 runtime.tagged.send(segment, offset_local, size, rank, tag, timeout(timeout_ms))
             },
@@ -72,11 +73,15 @@ pub extern "C" fn pgaspi_rs_receive(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_receive).serving(
+        call!(gaspi_rs_receive).serving_hot(
             timeout(timeout_ms),
             |found: Option<&Envelope>| {
                 let event = Event::new(Kind::Receive);
                 found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
+            },
+            || {
+                fast_path::receive(segment, offset_local, capacity, selector, timeout(timeout_ms))
+                    .inspect(|found| message.store_unless_null((*found).into()))
             },
             |runtime| {
                 let found = runtime.tagged.receive(

@@ -34,7 +34,11 @@ pub extern "C" fn pgaspi_write(
         }
         call!(gaspi_write).hot(
             |_| Event::transfer(Kind::Write, rank, size, queue),
-            || fast_path::write(rank, &transfer, queue).then_some(()),
+            || {
+                (fast_path::write(rank, &transfer, queue)
+                    || write_queued_counted(rank, &transfer, None, queue))
+                .then_some(())
+            },
             |runtime| runtime.transfers.write(rank, &transfer, queue),
         )
     })
@@ -103,8 +107,9 @@ pub extern "C" fn pgaspi_write_notify(
                     .notifying(transfer.remote_segment, id)
             },
             || {
-                fast_path::write_notify(rank, &transfer, id, notification_value, queue)
-                    .then_some(())
+                (fast_path::write_notify(rank, &transfer, id, notification_value, queue)
+                    || write_queued_counted(rank, &transfer, notification, queue))
+                .then_some(())
             },
             |runtime| {
                 runtime.transfers.write_notify(rank, &transfer, id, notification_value, queue)
@@ -143,6 +148,21 @@ pub extern "C" fn pgaspi_read_notify(
             |runtime| runtime.transfers.read_notify(rank, &transfer, id, queue),
         )
     })
+}
+
+/// The fast path to another rank's user memory, for a call that is observed.
+#[inline(never)]
+fn write_queued_counted(
+    rank: gaspi_rank_t,
+    transfer: &Transfer,
+    notification: Option<(u32, u32)>,
+    queue: gaspi_queue_id_t,
+) -> bool {
+    let is_posted = fast_path::write_queued(rank, transfer, notification, queue);
+    if is_posted {
+        observe::count_user_memory(transfer.size);
+    }
+    is_posted
 }
 
 #[inline(always)]

@@ -167,8 +167,11 @@ int main(int argc, char **argv)
     if (MODE("print"))
         gaspi_statistic_print_counters();
     if (MODE("bound")) {
-        OK(gaspi_write(0, 0, next, 3, 0, 8, 0, GASPI_BLOCK));
-        OK(gaspi_wait(0, GASPI_BLOCK));
+        /* The first write takes the general path, and later ones the fast path. */
+        for (int i = 0; i < 4; i++) {
+            OK(gaspi_write(0, 0, next, 3, 0, 2, 0, GASPI_BLOCK));
+            OK(gaspi_wait(0, GASPI_BLOCK));
+        }
         barrier();
     }
     if (MODE("lose")) {

@@ -1,11 +1,13 @@
 //! A committed group, and its collectives on numbers and contiguous arrays.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use numpy::prelude::*;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::array::{self, Array, Bytes};
-use crate::call::{blocking, check, keep_on_error};
+use crate::call::{Error, blocking, check, keep_on_error};
 use crate::ffi::{self, Code};
 
 const GROUP_ALL: u8 = 0;
@@ -17,6 +19,8 @@ pub struct Group {
     /// The members' ranks in the job, ascending.
     #[pyo3(get)]
     ranks: Vec<u16>,
+    /// The GIL orders it.
+    interrupted: AtomicBool,
 }
 
 /// Refuses sizes that do not describe `bytes` exactly, with one size for each of `members`.
@@ -29,32 +33,47 @@ fn check_sizes(sizes: &[u64], members: usize, bytes: Bytes) -> PyResult<()> {
     Err(PyValueError::new_err(text))
 }
 
-/// Runs a collective on two arrays, which are kept for as long as the library may use them.
-fn on_arrays(
-    (send, receive): (Array<'_>, Array<'_>),
-    check: impl FnOnce(Bytes, Bytes) -> PyResult<()>,
-    run: impl FnOnce(*const u8, *mut u8, u64) -> Code + Send,
-) -> PyResult<()> {
-    let (from, to) = (Bytes::of(&send)?, Bytes::of_writable(&receive)?);
-    check(from, to)?;
-    let outcome = blocking(send.py(), None, |timeout| run(from.start(), to.start(), timeout));
-    keep_on_error(outcome, (send, receive)).map(drop)
-}
-
 impl Group {
+    /// Runs a collective. One that was interrupted cannot be resumed, since the library has written
+    /// part of the result to that call's buffer.
+    #[inline]
+    fn run(&self, py: Python<'_>, call: impl FnOnce(u64) -> Code + Send) -> PyResult<()> {
+        if self.interrupted.load(Relaxed) {
+            return Err(Error::new_err("an earlier collective on this group was interrupted"));
+        }
+        let outcome = blocking(py, None, call);
+        if outcome.as_ref().is_err_and(|error| !error.is_instance_of::<Error>(py)) {
+            self.interrupted.store(true, Relaxed);
+        }
+        outcome
+    }
+
+    /// Runs a collective on two arrays, which are kept for as long as the library may use them.
+    fn on_arrays(
+        &self,
+        (send, receive): (Array<'_>, Array<'_>),
+        check: impl FnOnce(Bytes, Bytes) -> PyResult<()>,
+        run: impl FnOnce(*const u8, *mut u8, u64) -> Code + Send,
+    ) -> PyResult<()> {
+        let (from, to) = (Bytes::of(&send)?, Bytes::of_writable(&receive)?);
+        check(from, to)?;
+        let outcome = self.run(send.py(), |timeout| run(from.start(), to.start(), timeout));
+        keep_on_error(outcome, (send, receive)).map(drop)
+    }
+
     fn with_id(id: u8) -> PyResult<Self> {
         let mut size = 0;
         check(ffi::pgaspi_group_size(id, &mut size))?;
         let mut ranks = vec![0; size as usize];
         // SAFETY: there is room for every member, and nothing adds members to a committed group.
         check(unsafe { ffi::pgaspi_group_ranks(id, ranks.as_mut_ptr()) })?;
-        Ok(Self { id, ranks })
+        Ok(Self { id, ranks, interrupted: AtomicBool::new(false) })
     }
 
     #[inline]
     fn allreduce_word(&self, py: Python<'_>, word: u64, op: &str, datatype: u32) -> PyResult<u64> {
         let (operation, mut word) = (array::operation(op)?, Box::new(word));
-        let outcome = blocking(py, None, |timeout| {
+        let outcome = self.run(py, |timeout| {
             let word = (&raw mut *word).cast::<u8>();
             // SAFETY: it points to one element, which is kept.
             unsafe {
@@ -75,9 +94,7 @@ impl Group {
 
     fn split(&self, py: Python<'_>, colour: i32) -> PyResult<Self> {
         let mut id = 0;
-        blocking(py, None, |timeout| {
-            ffi::pgaspi_rs_group_split(self.id, colour, &mut id, timeout)
-        })?;
+        self.run(py, |timeout| ffi::pgaspi_rs_group_split(self.id, colour, &mut id, timeout))?;
         Self::with_id(id)
     }
 
@@ -106,7 +123,7 @@ impl Group {
         let (count, group) = (send.len() as u64, self.id);
         let check = |from: Bytes, to| check_sizes(&[from.size as u64], 1, to);
         // SAFETY: both arrays have the bytes of `count` elements, and `on_arrays` keeps them.
-        on_arrays((send, receive), check, |from, to, timeout| unsafe {
+        self.on_arrays((send, receive), check, |from, to, timeout| unsafe {
             match root {
                 Some(root) => ffi::pgaspi_rs_reduce(
                     from, to, count, operation, datatype, root, group, timeout,
@@ -126,7 +143,7 @@ impl Group {
         check(ffi::pgaspi_proc_rank(&mut own))?;
         let bytes = if own == root { Bytes::of(&buffer) } else { Bytes::of_writable(&buffer) }?;
         // SAFETY: the array has that many bytes, is writable where it is written, and is kept.
-        let outcome = blocking(buffer.py(), None, |timeout| unsafe {
+        let outcome = self.run(buffer.py(), |timeout| unsafe {
             ffi::pgaspi_rs_broadcast(bytes.start(), bytes.size as u64, root, self.id, timeout)
         });
         keep_on_error(outcome, buffer).map(drop)
@@ -141,7 +158,7 @@ impl Group {
             check_sizes(&sizes[index..=index], 1, from)
         };
         // SAFETY: the sizes were checked against both arrays, which `on_arrays` keeps.
-        on_arrays((send, receive), check, |from, to, timeout| unsafe {
+        self.on_arrays((send, receive), check, |from, to, timeout| unsafe {
             ffi::pgaspi_rs_allgatherv(from, to, sizes.as_ptr(), self.id, timeout)
         })
     }
@@ -158,7 +175,7 @@ impl Group {
             check_sizes(&receive_sizes, self.ranks.len(), to)
         };
         // SAFETY: the sizes were checked against both arrays, which `on_arrays` keeps.
-        on_arrays((send, receive), check, |from, to, timeout| unsafe {
+        self.on_arrays((send, receive), check, |from, to, timeout| unsafe {
             ffi::pgaspi_rs_alltoallv(
                 from,
                 send_sizes.as_ptr(),

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::call::blocking;
+use crate::call::{blocking, check};
 use crate::ffi::{self, Message};
 use crate::staging::with_staging;
 
@@ -44,21 +44,20 @@ pub fn receive<'py>(
     loop {
         let (sender, tag, size) = probe(py, source, tag, ignore, timeout)?;
         let bytes = with_staging(size as usize, |staging| {
-            let (segment, mut found, mut is_taken) = (staging.id, Message::default(), true);
-            blocking(py, Some(0.0), |timeout| {
-                match ffi::pgaspi_rs_receive(segment, 0, size, sender, tag, 0, &mut found, timeout)
-                {
-                    // Another thread has taken the message since the probe.
-                    ffi::TIMEOUT | ffi::INV_COMMSIZE => is_taken = false,
-                    code => return code,
-                }
-                ffi::SUCCESS
-            })?;
+            let (segment, mut found) = (staging.id, Message::default());
+            // Ctrl-C must not end this call, which would lose a message that is half copied.
+            let code = py
+                .detach(|| ffi::pgaspi_rs_receive(segment, 0, size, sender, tag, 0, &mut found, 0));
+            if matches!(code, ffi::TIMEOUT | ffi::INV_COMMSIZE) {
+                // Another thread has taken the message since the probe.
+                return Ok(None);
+            }
+            check(code)?;
             // SAFETY: the message lies in the staging segment, which only this call uses.
             let bytes = unsafe {
                 std::slice::from_raw_parts(staging.memory.address(), found.size as usize)
             };
-            Ok(is_taken.then(|| PyBytes::new(py, bytes)))
+            Ok(Some(PyBytes::new(py, bytes)))
         })?;
         if let Some(bytes) = bytes {
             return Ok(bytes);

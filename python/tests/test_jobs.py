@@ -96,6 +96,20 @@ def waits_are_interrupted():
     gaspi.world.barrier()
 
 
+def a_collective_is_interrupted():
+    if gaspi.rank() == 0:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            gaspi.world.allgather(1)
+        with pytest.raises(gaspi.Error, match="was interrupted"):
+            gaspi.world.allgather(1)
+    gaspi.world.barrier()
+
+
+def test_an_interrupted_collective_is_not_resumed_into_a_new_buffer():
+    assert gaspi.run(a_collective_is_interrupted, timeout=120) == [None, None]
+
+
 def test_a_waiting_call_releases_the_gil_and_answers_ctrl_c(transport):
     assert gaspi.run(waits_are_interrupted, timeout=120) == [None, None]
 

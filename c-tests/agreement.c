@@ -18,7 +18,9 @@ static void some_member_says(const char *words, gaspi_return_t code, gaspi_group
         GIVES(GASPI_ERROR, code);
         OK(gaspi_rs_last_error(&message));
     }
-    bool says = strstr(message, words);
+    char odd_rank[16];
+    snprintf(odd_rank, sizeof odd_rank, "rank %d ", last);
+    bool says = strstr(message, words) && strstr(message, odd_rank);
     OK(gaspi_group_delete(group));
     CHECK(sum(says, ALL) > 0);
 }
@@ -101,6 +103,13 @@ CASE(threads_commit_equal_groups_in_either_order, 2, 0) {
     in_threads(2, commit_crosswise);
 }
 
+CASE(one_thread_pairs_equal_groups_by_the_order_of_its_commits, 2, OWN_JOB) {
+    start();
+    for (int i = 0; i < 2; i++) pair[(i + me) % 2] = define_group(0, ranks, 1);
+    for (int i = 0; i < 2; i++) OK(gaspi_group_commit(pair[i], BLOCK));
+    for (int i = 0; i < 2; i++) EQUAL(sum(i + 1, pair[i]), (i + 1) * ranks);
+}
+
 static void create_crosswise(int thread) {
     if (thread != me % 2) pause_ms(5 * BRIEF);
     OK(gaspi_segment_create(thread, 64 << thread, ALL, BLOCK, GASPI_MEM_INITIALIZED));
@@ -119,6 +128,16 @@ CASE(a_blocking_collective_fails_once_a_member_has_deleted_the_group, 2, 0) {
         meet();
     }
     check_all_healthy();
+}
+
+CASE(deleting_a_group_whose_commit_succeeded_only_elsewhere_fails_the_others, 2, 0) {
+    gaspi_group_t group = define_group(0, ranks, 1);
+    if (me == 0) TIMES_OUT(gaspi_group_commit(group, BRIEF));
+    meet();
+    if (me != 0) OK(gaspi_group_commit(group, BLOCK));
+    meet();
+    if (me != 0) GIVES(GASPI_ERROR, gaspi_barrier(group, BLOCK));
+    OK(gaspi_group_delete(group));
 }
 
 /* Between nodes a member passes partial results on, which it must also do between its calls. */

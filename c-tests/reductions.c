@@ -201,17 +201,17 @@ static gaspi_return_t refuse(void *left, void *right, void *result, void *called
     return GASPI_ERR_INV_NUM;
 }
 
-CASE(a_callback_that_fails_gives_an_error, 2, 0) {
-    gaspi_group_t group = commit_group(0, ranks, 1);
-    gaspi_return_t code;
-    long in = 1, out = -1;
-    bool called = false;
-    do code = gaspi_allreduce_user(&in, &out, 1, 8, refuse, &called, group, 1);
-    while (code == GASPI_TIMEOUT && !called && *shared_word == 0);
-    if (called) GIVES(GASPI_ERROR, code);
-    if (called) *shared_word = 1;
-    CHECK(code != GASPI_SUCCESS);
-    EQUAL(out, -1);
+CASE(a_callback_that_fails_gives_an_error_and_strands_nobody, 2, 0) {
+    /* First each rank's callback fails in turn, and at last those of all ranks. */
+    for (int failing = 0; failing <= ranks; failing++) {
+        long in = 1, out = -1;
+        bool called = false, fails = failing == me || failing == ranks;
+        gaspi_return_t code =
+            gaspi_allreduce_user(&in, &out, 1, 8, fails ? refuse : add_longs, &called, ALL, BLOCK);
+        if (called || failing == ranks) GIVES(GASPI_ERROR, code);
+        EQUAL(out, code == GASPI_SUCCESS ? ranks : -1);
+        EQUAL(sum(1, ALL), ranks);
+    }
 }
 
 static gaspi_return_t add_and_call_the_library(void *left, void *right, void *result, void *state,

@@ -49,6 +49,8 @@ void side_open(void) {
     sigfillset(&every);
     pthread_sigmask(SIG_SETMASK, &every, &before);
     CHECK(pthread_create(&thread, NULL, watch, (void *)parameter("C_TESTS_PATIENCE", 90)) == 0);
+    /* Under this name the library does not count it as a thread that may make calls. */
+    CHECK(pthread_setname_np(thread, "gaspi-watchdog") == 0);
     pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

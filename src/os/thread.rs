@@ -69,3 +69,10 @@ pub fn is_stopped(id: i32) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
     status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
 }
+
+/// Whether the process has no other thread than the caller, apart from the library's own.
+pub fn is_only_thread() -> bool {
+    let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return false };
+    let names = threads.flatten().filter_map(|it| std::fs::read(it.path().join("comm")).ok());
+    names.filter(|name| !name.starts_with(b"gaspi-")).count() == 1
+}

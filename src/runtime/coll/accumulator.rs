@@ -1,9 +1,9 @@
 //! How contributions combine.
 
-use super::signature::Signature;
-use crate::Result;
+use super::signature::{Caller, Signature};
 use crate::error::{ensure, error};
 use crate::memory::reduce_op::Combine;
+use crate::{Error, Rank, Result};
 
 /// A program's reduction: two operands, and the place for their result.
 pub type Callback<'a> = dyn FnMut(&mut [u8], &mut [u8], &mut [u8]) -> Result<()> + 'a;
@@ -25,31 +25,34 @@ pub enum CollOp {
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
     pub bytes: &'a [u8],
-    /// Equal, unless two of the members disagreed. Then there are no bytes.
-    pub signatures: [Signature; 2],
+    /// One of the members twice, or two that disagreed. In that case there are no bytes.
+    pub callers: [Caller; 2],
 }
 
-const TRAILER: usize = size_of::<[u64; 2]>();
+const TRAILER: usize = size_of::<[[u64; 2]; 2]>();
 
 impl<'a> Operand<'a> {
     #[inline]
-    pub fn new(signature: Signature, bytes: &'a [u8]) -> Self {
-        Self { bytes, signatures: [signature; 2] }
+    pub fn new(rank: Rank, signature: Signature, bytes: &'a [u8]) -> Self {
+        Self { bytes, callers: [Caller { rank, signature }; 2] }
     }
 
-    /// The form in which it is sent and stored: the bytes, then the signatures.
+    /// The form in which it is sent and stored: the bytes, then the callers.
     pub fn encode(self) -> Vec<u8> {
-        [self.bytes, bytemuck::bytes_of(&self.signatures.map(|it| it.0.to_le()))].concat()
+        let words = self.callers.map(|it| [it.rank.into(), it.signature.0].map(u64::to_le));
+        [self.bytes, bytemuck::bytes_of(&words)].concat()
     }
 
     pub fn decode(encoded: &'a [u8]) -> Self {
         let (bytes, trailer) = encoded.split_last_chunk().unwrap_or((&[], &[0; TRAILER]));
-        let words: [u64; 2] = bytemuck::cast(*trailer);
-        Self { bytes, signatures: words.map(|word| Signature(u64::from_le(word))) }
+        let words: [[u64; 2]; 2] = bytemuck::cast(*trailer);
+        let caller =
+            |[rank, word]: [u64; 2]| Caller { rank: rank as Rank, signature: Signature(word) };
+        Self { bytes, callers: words.map(|words| caller(words.map(u64::from_le))) }
     }
 
     fn is_conflict(self) -> bool {
-        self.signatures[0] != self.signatures[1]
+        self.callers[0].signature != self.callers[1].signature
     }
 }
 
@@ -84,32 +87,42 @@ impl Buffer {
 
 /// A combination in the making. Its buffers serve round after round.
 ///
-/// A disagreement is no error here. It travels on with the partial results, so that the round ends
-/// on every member and each can name it.
+/// A disagreement or a failed callback is no error here. It travels on with the partial results, so
+/// that the round ends on every member and each can name it.
 #[derive(Default)]
 pub struct Accumulator {
+    rank: Rank,
+    /// What this rank's own callback has reported in the round.
+    callback_error: Option<Error>,
     value: Buffer,
-    signatures: [Signature; 2],
+    callers: [Caller; 2],
     /// Copies for a callback, which may spoil them and then time out.
     operands: [Buffer; 2],
     output: Buffer,
 }
 
 impl Accumulator {
+    pub fn new(rank: Rank) -> Self {
+        Self { rank, ..Self::default() }
+    }
+
     #[inline]
     pub fn get(&mut self) -> Operand<'_> {
-        Operand { bytes: self.value.bytes(), signatures: self.signatures }
+        Operand { bytes: self.value.bytes(), callers: self.callers }
     }
 
     pub fn result(&mut self) -> Result<&[u8]> {
-        let Operand { bytes, signatures: [one, other] } = self.get();
-        if one == other { Ok(bytes) } else { Err(one.mismatch(other)) }
+        if let Some(error) = self.callback_error.take() {
+            return Err(error);
+        }
+        let Operand { bytes, callers: [one, other] } = self.get();
+        if one.signature == other.signature { Ok(bytes) } else { Err(one.mismatch(other)) }
     }
 
     #[inline]
     pub fn start(&mut self, first: Operand<'_>) {
         self.value.resize(first.bytes.len()).copy_from_slice(first.bytes);
-        self.signatures = first.signatures;
+        self.callers = first.callers;
     }
 
     /// Combines `right` into it. After an error it is as it was.
@@ -123,10 +136,9 @@ impl Accumulator {
         if self.get().is_conflict() {
             return Ok(());
         }
-        if right.signatures != self.signatures {
-            let differing = [self.signatures[0], right.signatures[0]];
-            let signatures = if right.is_conflict() { right.signatures } else { differing };
-            self.start(Operand { bytes: &[], signatures });
+        let signature = self.callers[0].signature;
+        if let Some(other) = right.callers.into_iter().rfind(|it| it.signature != signature) {
+            self.start(Operand { bytes: &[], callers: [self.callers[0], other] });
             return Ok(());
         }
         let (length, right) = (self.value.length, right.bytes);
@@ -150,8 +162,15 @@ impl Accumulator {
                     self.operands.each_mut().map(|operand| operand.resize(length));
                 first.copy_from_slice(self.value.bytes());
                 second.copy_from_slice(right);
-                callback(first, second, self.output.resize(length))?;
-                std::mem::swap(&mut self.value, &mut self.output);
+                match callback(first, second, self.output.resize(length)) {
+                    Ok(()) => std::mem::swap(&mut self.value, &mut self.output),
+                    Err(error) if error.is_timeout() => return Err(error),
+                    Err(error) => {
+                        let own = Caller { rank: self.rank, signature: Signature::CALLBACK_FAILED };
+                        self.start(Operand { bytes: &[], callers: [self.callers[0], own] });
+                        self.callback_error = Some(error);
+                    }
+                }
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use crate::memory::reduce_op::Combine;
 use crate::runtime::am::message::RoundId;
 use crate::transport::shm::coll_buffers::ShmColl;
 use crate::transport::shm::coll_slot::{INLINE, SlotRole, Value};
-use crate::{Error, Rank, Result};
+use crate::{Error, ErrorKind, Rank, Result};
 
 /// What a round is for.
 #[derive(Clone, Copy)]
@@ -151,7 +151,11 @@ impl CollContext {
             result = tree.finish_without_help(&mut RoundSlots(&mut round.shm, round.number));
         }
         match result {
-            Some(value) => round.sum.start(Operand::new(Signature(value.signature), value.bytes())),
+            Some(value) => round.sum.start(Operand::new(
+                round.context.identity.rank,
+                Signature(value.signature),
+                value.bytes(),
+            )),
             // The members disagree, which reading their contributions will show.
             None => self.tree = None,
         }
@@ -188,11 +192,14 @@ impl CollContext {
         length: usize,
     ) -> Result<()> {
         let Round { shm, number, sum, .. } = &mut self.round;
-        let members = shm.size();
+        let (members, mut odd_member) = (shm.size(), None);
         let mut locate = |member| {
             let (other, bytes) = shm.read(member, *number)?;
-            let agrees = other == signature.0 && bytes.len() == length;
-            if agrees { Ok(bytes.as_ptr()) } else { Err(signature.mismatch(Signature(other))) }
+            if other != signature.0 || bytes.len() != length {
+                odd_member = Some(member);
+                return Err(ErrorKind::General.into());
+            }
+            Ok::<_, Error>(bytes.as_ptr())
         };
         let mut add_up = || {
             if self.tree.is_some() {
@@ -214,7 +221,9 @@ impl CollContext {
             }
             Ok(())
         };
-        let outcome = add_up();
+        let outcome = add_up().map_err(|error| {
+            odd_member.map_or(error, |member| self.round.mismatch(signature, member))
+        });
         self.release();
         outcome
     }

@@ -4,7 +4,8 @@
 //! several such groups at once, in another order on each rank. So a commit's round also compares
 //! where the group stands, by order of creation, among the uncommitted groups of those members. If
 //! all ranks have equally many but mean different ones, each commit goes on to a second round under
-//! a key made from that place, and there meets its true partners.
+//! a key made from that place, and there meets its true partners. The exception is members that all
+//! have one thread and wait in the call: they could never meet, so they mean the order of the calls.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +20,7 @@ use super::table::{ContextTable, GROUP_IDS, Locked};
 use super::topology::{CollKind, GroupTopology};
 use crate::error::{ensure, error};
 use crate::memory::reduce_op::{Combine, Datatype, Operation};
+use crate::os::thread::is_only_thread;
 use crate::runtime::am::message::ActiveMessage;
 use crate::runtime::am::send::am_send_or_log;
 use crate::runtime::context::Context;
@@ -60,23 +62,26 @@ struct Definition {
     place: Option<Place>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Place {
     /// A hash of that first commit's key and of how many such groups there were.
     batch: u64,
     /// This group's place among them, by order of creation.
     index: u64,
+    /// Whether there are several such groups, and this rank may be committing more than one at a time.
+    may_overlap: bool,
 }
 
 impl Place {
     /// With each word's complement beside it, a maximum over the members shows whether they agree.
-    fn contribution(self) -> [u64; 4] {
-        [self.batch, !self.batch, self.index, !self.index]
+    fn contribution(self) -> [u64; 5] {
+        [self.batch, !self.batch, self.index, !self.index, self.may_overlap.into()]
     }
 
     fn is_crosswise(maximum: &[u8]) -> bool {
-        let [batch, not_batch, index, not_index]: [u64; 4] = bytemuck::pod_read_unaligned(maximum);
-        batch == !not_batch && index != !not_index
+        let [batch, not_batch, index, not_index, may_overlap]: [u64; 5] =
+            bytemuck::pod_read_unaligned(maximum);
+        batch == !not_batch && index != !not_index && may_overlap != 0
     }
 }
 
@@ -86,7 +91,7 @@ impl State {
     }
 
     /// The place of group `id`, whose commit is about to begin under `key`.
-    fn place(&mut self, id: u8, key: u64) -> Result<Place> {
+    fn place(&mut self, id: u8, key: u64, timeout: Timeout) -> Result<Place> {
         if self.get(id)?.place.is_none() {
             let members = self.get(id)?.members.clone();
             let is_alike =
@@ -94,8 +99,9 @@ impl State {
             let mut alike: Vec<_> = self.definitions.values_mut().filter(is_alike).collect();
             alike.sort_by_key(|definition| definition.age);
             let batch = mix(key, alike.len() as u64);
+            let may_overlap = alike.len() > 1 && (timeout == Timeout::TEST || !is_only_thread());
             for (definition, index) in alike.into_iter().zip(0..) {
-                definition.place = Some(Place { batch, index });
+                definition.place = Some(Place { batch, index, may_overlap });
             }
         }
         Ok(self.get(id)?.place.expect("just set"))
@@ -178,7 +184,9 @@ impl Groups {
             }
             let mut guard = match locked.is_some() {
                 true => CollGuard::new(&self.table, id, locked),
-                false => self.begin_commit(id, &members, agreed.take(), locked)?,
+                false => {
+                    self.begin_commit(id, &members, agreed.take(), deadline.timeout(), locked)?
+                }
             };
             let topology = guard.topology();
             let verdict = guard.complete_unless(deadline, &is_withdrawn)?.map(Place::is_crosswise);
@@ -186,7 +194,8 @@ impl Groups {
             match verdict {
                 Some(false) => break topology,
                 Some(true) => {
-                    let Place { batch, index } = lock(&self.state).place(id, topology.key)?;
+                    let Place { batch, index, .. } =
+                        lock(&self.state).place(id, topology.key, deadline.timeout())?;
                     agreed = Some(mix(batch, index));
                     self.table.close(locked.take().expect("it was in use"), true);
                 }
@@ -205,13 +214,14 @@ impl Groups {
         id: u8,
         members: &Arc<[Rank]>,
         agreed: Option<u64>,
+        timeout: Timeout,
         mut locked: Locked<'a>,
     ) -> Result<CollGuard<'a>> {
         self.table.free_retired();
         let mut state = lock(&self.state);
         let key = agreed.unwrap_or_else(|| state.order.next_key(members));
         let place =
-            if agreed.is_some() { Place { batch: 0, index: 0 } } else { state.place(id, key)? };
+            if agreed.is_some() { Place::default() } else { state.place(id, key, timeout)? };
         drop(state);
         let topology = GroupTopology::new(&self.context, key, members)?;
         *locked = Some(self.table.open(&topology, CollKind::Setup));
@@ -261,9 +271,10 @@ impl Groups {
             let others = CollKind::ALL.into_iter().filter(|kind| *kind != CollKind::Setup);
             let others: Vec<_> = others.filter_map(|kind| contexts.lock(kind).take()).collect();
             let was_committed = !others.is_empty();
-            match was_committed {
-                true => self.announce_deletion(setup.topology()),
-                false => self.withdraw_commit(setup.topology()),
+            // Even a commit that is unfinished here may have succeeded on other members.
+            self.announce_deletion(setup.topology());
+            if !was_committed {
+                self.withdraw_commit(setup.topology());
             }
             others
                 .into_iter()

@@ -184,7 +184,7 @@ impl PartialResults {
             entry
                 .partials
                 .first()
-                .map(|(span, bytes)| (*span, Operand::decode(bytes).signatures[0]))
+                .map(|(span, bytes)| (*span, Operand::decode(bytes).callers[0].signature))
         };
         self.inspect(round, first)?
     }
@@ -252,7 +252,10 @@ impl PartialResults {
             )
         });
         if let Some((signature, bytes)) = left_behind {
-            entry.record(Span::one(position), &Operand::new(Signature(signature), &bytes).encode());
+            entry.record(
+                Span::one(position),
+                &Operand::new(absence.rank, Signature(signature), &bytes).encode(),
+            );
         }
         self.send_all(asker, round, &entry);
         let is_lost = decides && has_all_it_sent && !entry.covers(position);

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::accumulator::{Accumulator, Callback, CollOp, Operand};
 use super::partials::PartialResults;
-use super::signature::Signature;
+use super::signature::{Caller, Signature};
 use super::topology::{CollKind, GroupTopology};
 use crate::peer_state::PeerState;
 use crate::runtime::am::message::{Absence, RoundId};
 use crate::runtime::context::Context;
 use crate::transport::shm::coll_buffers::ShmColl;
-use crate::{Rank, Result};
+use crate::{Error, Rank, Result};
 
 /// The latest round of one kind on one group. Rounds count from 1.
 pub struct Round {
@@ -41,7 +41,7 @@ impl Round {
             kind,
             shm: ShmColl::new(&topology.shm, kind as usize),
             number: 0,
-            sum: Accumulator::default(),
+            sum: Accumulator::new(context.identity.rank),
             arrived: 0,
             added: 0,
         }
@@ -67,7 +67,7 @@ impl Round {
     /// The contribution of a member of this node that has arrived, or this rank's staged one.
     pub fn contribution(&mut self, index: usize) -> Result<Operand<'_>> {
         let (signature, bytes) = self.shm.read(index, self.number)?;
-        Ok(Operand::new(Signature(signature), bytes))
+        Ok(Operand::new(self.topology.local_members()[index], Signature(signature), bytes))
     }
 
     /// Combines the contributions of this node's members, who have all arrived.
@@ -78,7 +78,11 @@ impl Round {
     ) -> Result<()> {
         while self.added < self.shm.size() {
             let (signature, bytes) = self.shm.read(self.added, self.number)?;
-            let operand = Operand::new(Signature(signature), bytes);
+            let operand = Operand::new(
+                self.topology.local_members()[self.added],
+                Signature(signature),
+                bytes,
+            );
             match self.added {
                 0 => self.sum.start(operand),
                 _ => self.sum.add(op, callback.as_deref_mut(), operand)?,
@@ -86,6 +90,14 @@ impl Round {
             self.added += 1;
         }
         Ok(())
+    }
+
+    /// The error for a member of this node whose signature differs from this rank's.
+    #[cold]
+    pub fn mismatch(&self, own: Signature, index: usize) -> Error {
+        let signature = Signature(self.shm.signature(index, self.number));
+        let other = Caller { rank: self.topology.local_members()[index], signature };
+        Caller { rank: self.context.identity.rank, signature: own }.mismatch(other)
     }
 
     /// Says that the sum has been used for something else, so that `add_up_node` starts again.

@@ -52,6 +52,9 @@ const SIZE: u32 = 25;
 pub struct Signature(pub u64);
 
 impl Signature {
+    /// It names no collective. A member puts it in place of its own when its callback has failed.
+    pub const CALLBACK_FAILED: Self = Self(u64::MAX);
+
     /// `size` is in bytes.
     #[inline(always)]
     pub const fn new(collective: Collective, size: u64) -> Self {
@@ -84,10 +87,30 @@ impl Signature {
     fn field(self, start: u32, end: u32) -> u32 {
         (self.0 >> start) as u32 & ((1 << (end - start)) - 1)
     }
+}
 
+/// A member, and what it has called.
+#[derive(Clone, Copy, Default)]
+pub struct Caller {
+    pub rank: Rank,
+    pub signature: Signature,
+}
+
+impl Caller {
     #[cold]
     pub fn mismatch(self, other: Self) -> Error {
-        error!(General, "the members disagree: one called {self}, and another {other}")
+        match other.signature {
+            Signature::CALLBACK_FAILED => {
+                error!(General, "the callback failed on rank {}", other.rank)
+            }
+            _ => error!(General, "the members disagree: {self}, but {other}"),
+        }
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} called {}", self.rank, self.signature)
     }
 }
 

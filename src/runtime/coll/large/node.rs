@@ -9,7 +9,6 @@ use crate::memory::reduce_op::Combine;
 use crate::runtime::coll::accumulator::CollOp;
 use crate::runtime::coll::guard::CollGuard;
 use crate::runtime::coll::round::Round;
-use crate::runtime::coll::signature::Signature;
 use crate::timeout::Deadline;
 
 /// Chunks are a quarter of the data within these bounds: enough to overlap, and within the cache.
@@ -85,12 +84,11 @@ pub fn run(guard: &mut CollGuard<'_>, request: &Request<'_>, deadline: &Deadline
 /// Every member checks every other, so that all of them stop after the same round.
 #[inline]
 pub fn check_agreement(round: &mut Round, request: &Request<'_>) -> Result<()> {
-    let signatures =
-        (0..request.members).map(|member| Signature(round.shm.signature(member, round.number)));
-    match signatures.into_iter().find(|other| *other != request.signature) {
-        Some(other) => Err(request.signature.mismatch(other)),
-        None => Ok(()),
-    }
+    let differs =
+        |member: &usize| round.shm.signature(*member, round.number) != request.signature.0;
+    (0..request.members)
+        .find(differs)
+        .map_or(Ok(()), |member| Err(round.mismatch(request.signature, member)))
 }
 
 #[inline]

@@ -58,6 +58,11 @@ pub enum RmaOp<'a> {
 }
 
 impl RmaOp<'_> {
+    /// Whether it writes from memory outside any segment.
+    pub fn is_put(&self) -> bool {
+        matches!(self, Self::Packed(Direction::Write, range, _) if range.local.is_whole_process())
+    }
+
     /// Whether it brings bytes from the target.
     #[inline]
     pub fn is_read(&self) -> bool {

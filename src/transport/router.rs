@@ -313,7 +313,7 @@ impl Transport {
     pub fn purge(&self, queue: u8, discard: bool) {
         self.node_rma.purge(queue, discard);
         if let Some(fabric) = self.network() {
-            fabric.purge(queue.into());
+            fabric.purge(queue.into(), discard);
         }
     }
 

@@ -17,7 +17,7 @@ const NO_WAIT_FD: (&str, &str) = ("GASPI_RS_FABRIC_WAIT_FD", "0");
 const RXM: (&str, &str) = ("FI_PROVIDER", "tcp;ofi_rxm");
 
 fn program(name: &str) -> PathBuf {
-    Program::c(format!("tests/programs/fabric/{name}.c")).flags(["-O2"]).build()
+    Program::c(format!("tests/programs/fabric/{name}.c")).flags(["-O2", "-pthread"]).build()
 }
 
 fn job(site: &Site, ranks: usize, name: &str, variables: Variables) -> Run {
@@ -94,6 +94,18 @@ fn nothing_is_lost_without_a_word(site: &Site) {
     job(site, 2, "loss", &[]).arg("purges").succeeds().assert_stderr("dropping purged requests");
 }
 in_layouts!(nothing_is_lost_without_a_word: debian = Fabric, conda = CondaFabric);
+
+#[test]
+fn purge_delete_and_term_keep_their_promises_on_both_paths() {
+    let Some(site) = Layout::CondaFabric.site() else { return };
+    const RMA_PATH: Variables = &[(ORDERING, "complete")];
+    for variables in [&[], RMA_PATH] {
+        for case in ["deleted_queue", "purged_put"] {
+            assert_eq!(job(&site, 2, "loss", variables).arg(case).succeeds().stderr, "", "{case}");
+        }
+    }
+    job(&site, 2, "loss", RMA_PATH).arg("unconfirmed").succeeds();
+}
 
 #[test]
 fn no_notification_follows_a_write_that_a_reset_has_lost() {

@@ -83,6 +83,20 @@ impl OwnedOp {
     }
 }
 
+/// Goes through a purged queue's operations in order. A purge cuts off unfinished puts, so the
+/// notifications behind one would announce data that never arrives.
+#[derive(Default)]
+pub struct PutWatch {
+    pub has_seen_put: bool,
+}
+
+impl PutWatch {
+    pub fn keeps(&mut self, op: Option<&OwnedOp>) -> bool {
+        self.has_seen_put |= op.is_some_and(|op| op.borrow().is_put());
+        !(self.has_seen_put && matches!(op, Some(OwnedOp::Notify { .. })))
+    }
+}
+
 /// A purge frees a queue's slots, so a program could fill the backlog of a stopped peer for ever.
 /// If it is too long, this drops the operations that were posted since the previous purge.
 pub fn limit_after_purge<T>(backlog: &mut VecDeque<T>, peer: Rank, is_recent: impl Fn(&T) -> bool) {

@@ -231,11 +231,14 @@ impl Fabric {
     }
 
     /// Forgets the queue's outstanding requests: none is reported, and only a collective with its
-    /// target waits for one. They still arrive, unless their target has fallen far behind.
-    pub fn purge(&self, queue: usize) {
+    /// target waits for one. They still arrive, unless `discard` is set and their target has fallen
+    /// far behind. The caller then cuts off unfinished puts, so no notification follows one.
+    pub fn purge(&self, queue: usize, discard: bool) {
         match &self.progress.rma {
-            Some(rma) => rma.purge(queue),
-            None => self.messenger().lock().iter_mut().for_each(|worker| worker.purge(queue)),
+            Some(rma) => rma.purge(queue, discard),
+            None => {
+                self.messenger().lock().iter_mut().for_each(|worker| worker.purge(queue, discard))
+            }
         }
     }
 

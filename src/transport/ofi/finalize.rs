@@ -28,8 +28,9 @@ const YIELD_TIME: Duration = Duration::from_millis(1);
 /// What earlier attempts to deliver have given up on.
 #[derive(Default)]
 struct GivenUp {
-    /// They are not waited for again.
-    ranks: Vec<Rank>,
+    /// As in [`Remaining::ranks`]. They are not waited for again, except for the data of a rank
+    /// that has only failed to confirm something.
+    ranks: Vec<(Rank, bool)>,
     /// The first loss of data.
     error: Option<Error>,
 }
@@ -125,12 +126,12 @@ impl Finalizer {
                 last_progress = Instant::now();
             }
             left = ranks;
-            left.retain(|(rank, _)| !skipped.contains(rank));
+            left.retain(|peer| !skipped.contains(peer) && !skipped.contains(&(peer.0, true)));
             let lacks_data = left.iter().any(|(_, lacks_data)| *lacks_data);
             let patience = if lacks_data { timeout } else { timeout.min(CONFIRMATION_PATIENCE) };
             left.is_empty() || last_progress.elapsed() > patience
         });
-        lock(&self.given_up).ranks.extend(left.iter().map(|(rank, _)| rank));
+        lock(&self.given_up).ranks.extend(&left);
         if let Some(&(rank, _)) = left.iter().find(|(_, lacks_data)| *lacks_data) {
             self.report_loss(rank, &format!("it took none for {timeout:?}"));
         }

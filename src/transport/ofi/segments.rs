@@ -92,6 +92,11 @@ impl RegisteredSegment {
         ))
     }
 
+    /// Whether this is the segment `generation`, and [`is_bound`].
+    pub fn is_bound_as(&self, generation: u64) -> bool {
+        self.segment.generation() == generation && is_bound(&self.segment)
+    }
+
     /// A range that is not empty, as the local side of a transfer on `rail`.
     #[inline(always)]
     pub fn bytes(&self, rail: u8, offset: u64, size: u64) -> LocalBytes<'_> {

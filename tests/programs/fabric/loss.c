@@ -3,7 +3,9 @@
  * loss CASE */
 #include "common.h"
 
+#include <GASPI_Rs.h>
 #include <linux/sockios.h>
+#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -118,6 +120,73 @@ static void purges(void) {
     barrier();
 }
 
+/* Unlike a purge, the delete of a queue drops nothing, however long the backlog is. */
+static void deleted_queue(void) {
+    const gaspi_size_t block = 4 * KiB, strides[] = {0}, counts[] = {20000};
+    unsigned char *memory = create(0, block);
+    gaspi_queue_id_t queue;
+    OK(gaspi_queue_create(&queue, GASPI_BLOCK));
+    memset(memory, 7 * !me, block);
+    pid_t target = stop_rank_1();
+    if (me == 0) {
+        OK(gaspi_rs_write_strided(0, 0, strides, 1, 0, 0, strides, block, counts, 1, 0, 1, queue,
+                                  GASPI_BLOCK));
+        OK(gaspi_queue_delete(queue));
+        kill(target, SIGCONT);
+    } else {
+        OK(gaspi_notify_waitsome(0, 0, 1, &(gaspi_notification_id_t){0}, 60000));
+        require_filled(memory, block, 7);
+    }
+    barrier();
+}
+
+/* A purge cuts a put off, so neither its notification nor a later purged one may arrive. */
+static void purged_put(void) {
+    create(0, SIZE);
+    pid_t target = stop_rank_1();
+    if (me == 0) {
+        OK(gaspi_rs_put(calloc(SIZE, 1), 1, 0, 0, SIZE, 0, 1, 0, GASPI_BLOCK));
+        OK(gaspi_notify(0, 1, 1, 1, 0, GASPI_BLOCK));
+        OK(gaspi_queue_purge(0, GASPI_BLOCK));
+        OK(gaspi_notify(0, 1, 2, 1, 0, GASPI_BLOCK));
+        kill(target, SIGCONT);
+    } else {
+        gaspi_notification_id_t id;
+        await(0, 2);
+        REQUIRE(gaspi_notify_waitsome(0, 0, 2, &id, GASPI_TEST) == GASPI_TIMEOUT,
+                "notification %d came without its data", id);
+    }
+    barrier();
+}
+
+static void *continue_after_three_seconds(void *pid) {
+    sleep(3);
+    kill((intptr_t)pid, SIGCONT);
+    return NULL;
+}
+
+/* Term soon gives up on the confirmation of a notification, but not on the messages behind it. */
+static void unconfirmed(void) {
+    enum { MESSAGES = 100 };
+    create(0, 8);
+    pid_t target = pid_of(1);
+    if (me == 1) {
+        await(0, 0);
+        OK(gaspi_notify(0, 0, 0, 1, 0, GASPI_BLOCK));
+        for (int tag = 0; tag < MESSAGES; tag++)
+            OK(gaspi_rs_receive(0, 0, 8, 0, tag, 0, NULL, GASPI_BLOCK));
+        return;
+    }
+    OK(gaspi_notify(0, 1, 0, 1, 0, GASPI_BLOCK));
+    OK(gaspi_wait(0, GASPI_BLOCK));
+    await(0, 0);
+    stop_process(target);
+    /* The pauses give each message a packet of its own, so that the credits run out. */
+    for (int tag = 0; tag < MESSAGES; tag++, usleep(1000))
+        OK(gaspi_rs_send(0, 0, 8, 1, tag, GASPI_BLOCK));
+    pthread_create(&(pthread_t){0}, NULL, continue_after_three_seconds, (void *)(intptr_t)target);
+}
+
 /* Resets this process's connections that have data waiting to leave. */
 static int reset_congested_sockets(void) {
     int count = 0;
@@ -160,6 +229,9 @@ int main(int count, char **arguments) {
     else if (!strcmp(arguments[1], "late_write")) late_write();
     else if (!strcmp(arguments[1], "deleted_source")) deleted_source();
     else if (!strcmp(arguments[1], "purges")) purges();
+    else if (!strcmp(arguments[1], "deleted_queue")) deleted_queue();
+    else if (!strcmp(arguments[1], "purged_put")) purged_put();
+    else if (!strcmp(arguments[1], "unconfirmed")) unconfirmed();
     else if (!strcmp(arguments[1], "reset")) reset();
     else REQUIRE(false, "no case %s", arguments[1]);
     OK(gaspi_proc_term(GASPI_BLOCK));

@@ -22,6 +22,7 @@ pub struct Chunk {
     pub queue: usize,
     /// Its place among the transfers of that queue to that rank.
     pub transfer: u64,
+    pub is_read: bool,
     /// Stays registered and mapped while the provider may use it, even if the peer has gone.
     pub local: Arc<RegisteredSegment>,
 }
@@ -220,6 +221,16 @@ impl PacketEndpoint {
             self.endpoint.transfer(write, chunk.local.bytes(0, offset, size), remote, context)
         };
         self.operations.start((chunk, Purpose::Transfer), call).map_err(|(error, _)| error)
+    }
+
+    /// Whether a read, even from a peer that has gone, may still change this bound segment.
+    pub fn reads_into_bound(&self, generation: u64) -> bool {
+        // SAFETY: each operation is allocated, and the provider touches only its scratch space.
+        let mut purposes = self.operations.all.iter().map(|it| unsafe { &(*it.as_ptr()).purpose });
+        purposes.any(|purpose| {
+            matches!(purpose, Some(Purpose::Transfer(chunk))
+                if chunk.is_read && chunk.local.is_bound_as(generation))
+        })
     }
 
     /// Lets the provider make progress, and appends what has completed. False if nothing has.

@@ -365,7 +365,7 @@ impl Issuer<'_> {
         let (key, address) =
             self.traffic.keys.locate(range.remote, 0, range.remote_offset + cursor.bytes);
         let (queue, transfer) = (self.tx.queue, self.tx.next_transfer());
-        let chunk = Chunk { rank: ends.rank, queue, transfer, local };
+        let chunk = Chunk { rank: ends.rank, queue, transfer, is_read: write.is_none(), local };
         let remote = RemoteBytes { peer: ends.address, address, key };
         let started =
             endpoint.transfer(write, (chunk, range.local_offset + cursor.bytes, size), remote);

@@ -258,8 +258,8 @@ impl RmaPath {
             .then(|| self.with_queue(index, |queue| queue.resources.status.take_failure()))??
     }
 
-    pub fn purge(&self, index: usize) {
-        self.with_queue(index, Queue::purge);
+    pub fn purge(&self, index: usize, discard: bool) {
+        self.with_queue(index, |queue| queue.purge(&self.context, discard));
     }
 
     // Segments.

@@ -166,7 +166,10 @@ impl Queue {
     pub fn remaining(&mut self, context: &Context, number: u64, remaining: &mut Remaining) {
         for (rank, peer) in self.active.iter().map(|&index| &self.peers[index]) {
             if peer.tx.first_incomplete() <= number {
-                remaining.progress += peer.tx.retired();
+                // A transfer in packets retires only at its end, however long it takes.
+                let packets =
+                    context.messenger.lock().map(|mut it| it.peer(*rank).sender.progress());
+                remaining.progress += peer.tx.retired() + packets.unwrap_or(0);
                 remaining.ranks.push((*rank, true));
             }
         }
@@ -186,9 +189,15 @@ impl Queue {
         (tx.first_incomplete() > number).then(|| tx.result(number))
     }
 
-    pub fn purge(&mut self) {
+    pub fn purge(&mut self, context: &Context, discard: bool) {
         let earlier = self.resources.status.purge(self.posts);
-        self.active.iter().for_each(|&index| self.peers[index].1.tx.limit_after_purge(earlier));
+        for &index in &self.active {
+            let tx = &mut self.peers[index].1.tx;
+            tx.drop_notifications_behind_puts(context);
+            if discard {
+                tx.limit_after_purge(earlier);
+            }
+        }
     }
 
     pub fn note_flushed(&mut self, rank: Rank, number: u64) {
@@ -202,11 +211,8 @@ impl Queue {
 
     /// Lets go of one of this rank's segments, unless a request still needs it.
     pub fn release_segment(&mut self, generation: u64) -> bool {
-        let is_free = !self.active.iter().any(|&index| self.peers[index].1.tx.uses(generation));
-        if is_free {
-            self.resources.remove_segment(generation);
-        }
-        is_free
+        !self.active.iter().any(|&index| self.peers[index].1.tx.uses(generation))
+            && self.resources.release_segment(generation)
     }
 
     /// Called once per `period`. It names a peer that the cards have not reached for `timeout`.

@@ -31,8 +31,9 @@ pub struct Resources {
     pub status: QueueStatus,
     segments: ByGeneration<Arc<QueueSegment>>,
     free_slots: Vec<Slot>,
-    /// Operations to peers that have gone, which the provider has yet to give back.
-    abandoned: Vec<(Slot, Option<Arc<QueueSegment>>)>,
+    /// Operations to peers that have gone, which the provider has yet to give back, each with
+    /// whether it is a read.
+    abandoned: Vec<(Slot, Option<Arc<QueueSegment>>, bool)>,
     /// One for each rail. Empty until the first post.
     endpoints: Endpoints,
 }
@@ -67,9 +68,15 @@ impl Resources {
         self.segments.insert(registered.segment.generation(), held);
     }
 
-    pub fn remove_segment(&mut self, generation: u64) {
-        self.segments.remove(generation);
+    /// False, and it is kept, if it is bound memory that an abandoned read may still change.
+    pub fn release_segment(&mut self, generation: u64) -> bool {
         self.reclaim_abandoned();
+        let mut targets = self.abandoned.iter().filter(|it| it.2).flat_map(|it| &it.1);
+        let is_free = !targets.any(|target| target.0.is_bound_as(generation));
+        if is_free {
+            self.segments.remove(generation);
+        }
+        is_free
     }
 
     #[inline(always)]
@@ -100,12 +107,17 @@ impl Resources {
         self.free_slots.push(slot);
     }
 
-    pub fn free_when_complete(&mut self, slot: Slot, segment: Option<Arc<QueueSegment>>) {
-        self.abandoned.push((slot, segment));
+    pub fn free_when_complete(
+        &mut self,
+        slot: Slot,
+        segment: Option<Arc<QueueSegment>>,
+        is_read: bool,
+    ) {
+        self.abandoned.push((slot, segment, is_read));
     }
 
     fn reclaim_abandoned(&mut self) {
-        let complete = self.abandoned.extract_if(.., |(slot, _)| slot.outcome().is_some());
-        self.free_slots.extend(complete.map(|(slot, _)| slot));
+        let complete = self.abandoned.extract_if(.., |(slot, ..)| slot.outcome().is_some());
+        self.free_slots.extend(complete.map(|(slot, ..)| slot));
     }
 }

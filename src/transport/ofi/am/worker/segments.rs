@@ -36,8 +36,9 @@ impl Worker {
 
     /// Lets go of a deleted segment, unless a request of this rank or of a peer may still use it.
     pub fn release_segment(&mut self, generation: u64) -> bool {
-        let is_free =
-            self.unacknowledged_deletion(generation).is_none() && !self.peers.uses(generation);
+        let is_free = self.unacknowledged_deletion(generation).is_none()
+            && !self.peers.uses(generation)
+            && !self.resources.endpoint.reads_into_bound(generation);
         if is_free {
             self.resources.exports.release(generation);
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Release;
 
 use super::Worker;
 use crate::Rank;
-use crate::transport::ofi::backlog::limit_after_purge;
+use crate::transport::ofi::backlog::{PutWatch, limit_after_purge};
 use crate::transport::request::Failure;
 
 impl Worker {
@@ -72,11 +72,15 @@ impl Worker {
         failure
     }
 
-    pub fn purge(&mut self, queue: usize) {
+    pub fn purge(&mut self, queue: usize, discard: bool) {
         let earlier = self.resources.status[queue].purge(self.posts);
         for &rank in &self.active[queue] {
             let backlog = &mut self.peers.get(&mut self.resources, rank).sender.tx(queue).backlog;
-            limit_after_purge(backlog, rank, |waiting| waiting.number > earlier);
+            let mut watch = PutWatch::default();
+            backlog.retain(|waiting| watch.keeps(waiting.op()));
+            if discard {
+                limit_after_purge(backlog, rank, |waiting| waiting.number > earlier);
+            }
         }
         self.clear_busy_if_idle(queue);
     }

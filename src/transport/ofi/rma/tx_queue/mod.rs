@@ -15,7 +15,7 @@ use super::slots::Slot;
 use crate::Rank;
 use crate::peer_state::PeerState;
 use crate::transport::local_segment::LocalSegment;
-use crate::transport::ofi::backlog::{OwnedOp, limit_after_purge};
+use crate::transport::ofi::backlog::{OwnedOp, PutWatch, limit_after_purge};
 use crate::transport::ofi::completion::{FailedPosts, Ticket};
 use crate::transport::ofi::segments::SegmentList;
 use crate::transport::request::{Failure, RmaOp};
@@ -33,6 +33,7 @@ enum Pending {
     Software {
         ticket: Ticket,
         is_read: bool,
+        is_put: bool,
     },
     NotifyLocal(Arc<LocalSegment>, u32),
     /// Nothing: it is a read of a deleted segment.
@@ -183,6 +184,22 @@ impl TxQueue {
             .iter()
             .any(|it| matches!(&it.pending, Pending::Card(_, Some(used)) if is_it(used)))
             || self.backlog.iter().flat_map(|waiting| &waiting.op).any(|op| op.uses(generation))
+    }
+
+    /// See [`PutWatch`].
+    pub fn drop_notifications_behind_puts(&mut self, context: &Context) {
+        let (mut watch, count) = (PutWatch::default(), self.in_flight.len());
+        self.in_flight.retain(|earlier| {
+            watch.has_seen_put |= matches!(earlier.pending, Pending::Software { is_put: true, .. });
+            !(watch.has_seen_put
+                && matches!(earlier.pending, Pending::Held(Request::Notify { .. })))
+        });
+        let dropped = (count - self.in_flight.len()) as u32;
+        (self.held, self.attended) = (self.held - dropped, self.attended - dropped);
+        self.unordered -= dropped * u32::from(!context.guarantees.orders(&Effect::Message));
+        self.backlog.retain(|waiting| watch.keeps(waiting.op.as_ref()));
+        self.blocked = self.blocked.filter(|_| !self.backlog.is_empty());
+        self.is_held_refused &= self.held > 0;
     }
 
     pub fn limit_after_purge(&mut self, earlier_purge: u64) {

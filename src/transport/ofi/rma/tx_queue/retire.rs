@@ -95,15 +95,13 @@ impl TxQueue {
         for InFlight { number, effect, pending } in std::mem::take(&mut self.in_flight) {
             match pending {
                 Pending::Card(slot, segment) => {
-                    if has_left
-                        && matches!(effect, Effect::Read(_))
-                        && slot.outcome() != Some(Ok(()))
-                    {
+                    let is_read = matches!(effect, Effect::Read(_));
+                    if has_left && is_read && slot.outcome() != Some(Ok(())) {
                         self.finish(resources, number, Pending::Unserved);
                     }
-                    resources.free_when_complete(slot, segment);
+                    resources.free_when_complete(slot, segment, is_read);
                 }
-                Pending::Software { ticket, is_read: true }
+                Pending::Software { ticket, is_read: true, .. }
                     if has_left && context.messenger.outcome(ticket) != Some(Ok(())) =>
                 {
                     self.finish(resources, number, Pending::Unserved);

@@ -58,7 +58,8 @@ impl TxQueue {
                 self.admit(context, resources, &Effect::Packets)?;
                 let mut worker = context.messenger.lock().ok_or(Blocked::Waiting)?;
                 let ticket = worker.post(resources.queue, self.rank, std::slice::from_ref(op));
-                let pending = Pending::Software { ticket, is_read: op.is_read() };
+                let pending =
+                    Pending::Software { ticket, is_read: op.is_read(), is_put: op.is_put() };
                 self.push(context, number, Effect::Packets, pending);
                 Ok(())
             }

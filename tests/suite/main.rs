@@ -18,6 +18,7 @@ mod julia;
 mod launch;
 mod manual;
 mod mistakes;
+mod network_instructions;
 mod observing;
 mod packaging;
 mod printing;

@@ -132,6 +132,33 @@ CASE(strided_transfers_move_their_blocks_and_nothing_else, 1, 0) {
     on_both_kinds(write_and_read_grids);
 }
 
+/* Each block is a request to the owner's memory, and a stopped owner takes none of them. */
+CASE(blocks_that_have_to_wait_take_no_memory, 2, OWN_JOB) {
+    enum { BLOCKS = 250000 };
+    static char memory[4 * BLOCKS];
+    setenv("GASPI_RS_PROCESS_VM", "0", 1);
+    start();
+    if (me == 0) fill(memory, sizeof memory, 1);
+    OK(gaspi_segment_use(0, memory, sizeof memory, ALL, BLOCK, 0));
+    OK(gaspi_barrier(ALL, BLOCK));
+    meet();
+    if (me == 0) {
+        long before = proc_value("/proc/self/status", "RssAnon:");
+        kill(pid_of(1), SIGSTOP);
+        OK(gaspi_rs_write_strided(0, 0, SIZES(2), 1, 0, 0, SIZES(4), 2, SIZES(BLOCKS), 1, 0, 1, 0,
+                                  TEST));
+        long after = proc_value("/proc/self/status", "RssAnon:");
+        kill(pid_of(1), SIGCONT);
+        AT_MOST(after - before, 8 * KIB);
+        OK(gaspi_wait(0, BLOCK));
+    } else if (me == 1) {
+        take(0, 0);
+        for (int i = 0; i < BLOCKS; i++) memmove(memory + 2 * i, memory + 4 * i, 2);
+        HOLDS(memory, 2 * BLOCKS, 1);
+    }
+    meet();
+}
+
 static gaspi_return_t write_words(gaspi_size_t local, gaspi_size_t remote, gaspi_size_t count) {
     return gaspi_rs_write_strided(0, 0, &local, next, 0, 2048, &remote, 8, &count, 1, 0, 1, 0,
                                   TEST);

@@ -240,14 +240,10 @@ impl Transport {
         {
             self.post::<1>(table, queue, rank, notifying.into_iter())
         } else {
-            let blocks = shape.blocks((first.local_offset, first.remote_offset));
-            let blocks = blocks.map(|(local_offset, remote_offset)| Operation {
-                local_offset,
-                remote_offset,
-                notification: None,
-                ..first
-            });
-            self.post::<1>(table, queue, rank, blocks.chain(notifying))
+            match self.node_rma.post_blocks(table, (queue, local_rank), first, shape) {
+                Ok(Some(queued)) => Ticket::Node(queued),
+                outcome => Ticket::Settled(outcome.map(drop)),
+            }
         }
     }
 

@@ -186,7 +186,7 @@ impl ShapedTransfers {
                 None => checks::post_refused(post, Some(*first)),
             }
         }
-        let ahead = ahead.ok_or(ErrorKind::QueueFull)?;
+        let ahead = ahead.ok_or_else(|| self.queues.refuse(slots))?;
         count_path(&self.context, rank, remote, shape.size());
         let ticket =
             self.context.transport.post_shaped(&*self.table, queue, rank, operation, shape);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::stream::{Options, ShortWrite, Stream};
+use crate::memory::strided::Shape;
 use crate::sync::BriefLock;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::operation::Operation;
@@ -80,6 +81,25 @@ impl Channel {
         if !self.is_active.load(Relaxed) && locked.stream.oldest_post().is_some() {
             self.activate(&mut locked, &mut activate);
         }
+        self.posted.store(number, Relaxed);
+        self.publish(&mut locked);
+        number
+    }
+
+    /// As [`Self::post`], for the blocks of a shape. So many operations are always worth queueing.
+    pub fn post_blocks(
+        &self,
+        table: &dyn SegmentLookup,
+        first: Operation<'_>,
+        shape: &Shape,
+        activate: impl FnOnce(),
+    ) -> u64 {
+        let mut locked = self.locked.lock();
+        let number = self.posted.load(Relaxed) + 1;
+        if !self.is_active.load(Relaxed) {
+            self.activate(&mut locked, &mut Some(activate));
+        }
+        locked.stream.post_blocks(table, number, first, shape);
         self.posted.store(number, Relaxed);
         self.publish(&mut locked);
         number

@@ -33,6 +33,7 @@ use super::direct::Target;
 use super::node::{Node, WaitChannel};
 use crate::Rank;
 use crate::config::QUEUE_MAX;
+use crate::memory::strided::Shape;
 use crate::transport::local_segment::LocalSegment;
 use crate::transport::operation::Operation;
 use crate::transport::remote_segment::{RemoteSegment, SegmentLookup, SegmentName};
@@ -162,13 +163,34 @@ impl NodeRma {
             if !(is_direct && target.run(&mut operation)?) {
                 let (channel, rest) = (self.open(index), iter::once(operation).chain(operations));
                 let number = channel.post(table, rest, || _ = self.active.fetch_add(1, Relaxed));
-                return match channel.take_outcome(number) {
-                    Some(outcome) => outcome.map(|_| None),
-                    None => Ok(Some(Queued { channel: index as u32, number })),
-                };
+                return self.unless_complete(Queued { channel: index as u32, number });
             }
         }
         Ok(None)
+    }
+
+    /// As [`Self::post`], for the blocks of a shape, the first of which `first` describes.
+    pub fn post_blocks(
+        &self,
+        table: &dyn SegmentLookup,
+        (queue, local_rank): (u8, usize),
+        first: Operation<'_>,
+        shape: &Shape,
+    ) -> Result<Option<Queued>, Failure> {
+        let (target, index) =
+            (self.target(local_rank), usize::from(queue) * self.targets.len() + local_rank);
+        if target.is_dead() {
+            return Err(Failure::Dead(target.rank));
+        }
+        let activate = || _ = self.active.fetch_add(1, Relaxed);
+        let number = self.open(index).post_blocks(table, first, shape, activate);
+        self.unless_complete(Queued { channel: index as u32, number })
+    }
+
+    #[inline]
+    fn unless_complete(&self, post: Queued) -> Result<Option<Queued>, Failure> {
+        let outcome = self.open(post.channel as usize).take_outcome(post.number);
+        outcome.map_or(Ok(Some(post)), |outcome| outcome.map(|_| None))
     }
 
     /// Posts a write that one record of an active channel can take. It waits for nothing, so it may

@@ -11,6 +11,7 @@ use super::ring_memory::{RingMemory, chunk_size};
 use super::sender::{Completion, Results, Sender, has_failed, note_failure};
 use super::shared_copy::{self, SharedCopy};
 use crate::memory::copy::copy;
+use crate::memory::strided::Shape;
 use crate::peer_state::PeerState;
 use crate::sync::epoch::Guard;
 use crate::transport::local_segment::LocalSegment;
@@ -52,6 +53,7 @@ pub struct ShortWrite<'a> {
 }
 
 /// What is left of an operation whose post has returned.
+#[derive(Clone)]
 struct Deferred {
     post: u64,
     action: Action,
@@ -62,9 +64,23 @@ struct Deferred {
     remote_offset: u64,
     size: u64,
     notification: Option<(u32, u32)>,
+    /// For a strided transfer, its shape and the bytes that have started. The other fields then
+    /// describe its first block. One entry stands for all blocks, of which there may be millions.
+    blocks: Option<(Arc<Shape>, u64)>,
 }
 
 impl Deferred {
+    /// Splits into one plain operation, and the blocks that follow it.
+    fn split_first(mut self) -> (Self, Option<Self>) {
+        let Some((shape, done)) = self.blocks.take() else { return (self, None) };
+        let (local, remote) =
+            shape.rows_after((self.local_offset, self.remote_offset), done, self.size);
+        let done = done + self.size;
+        let rest =
+            (done < shape.size()).then(|| Self { blocks: Some((shape, done)), ..self.clone() });
+        (Self { local_offset: local.offset, remote_offset: remote.offset, ..self }, rest)
+    }
+
     fn new(post: u64, operation: Operation<'_>) -> Self {
         let Operation {
             action,
@@ -86,6 +102,7 @@ impl Deferred {
             remote_offset,
             size,
             notification,
+            blocks: None,
         }
     }
 }
@@ -156,6 +173,31 @@ impl Stream {
         true
     }
 
+    /// As `post` for each block of a shape, and then for the notification of `first`.
+    pub fn post_blocks(
+        &mut self,
+        table: &dyn SegmentLookup,
+        post: u64,
+        first: Operation<'_>,
+        shape: &Shape,
+    ) {
+        let block = Operation { notification: None, ..first };
+        let offsets = shape.blocks((first.local_offset, first.remote_offset));
+        for (index, (local_offset, remote_offset)) in (0..).zip(offsets) {
+            if !self.backlog.is_empty() {
+                let blocks = Some((Arc::new(shape.clone()), index * shape.block()));
+                self.backlog.push_back(Deferred { blocks, ..Deferred::new(post, block) });
+                break;
+            }
+            if !self.post(table, post, Operation { local_offset, remote_offset, ..block }) {
+                return;
+            }
+        }
+        if first.notification.is_some() {
+            self.post(table, post, Operation { size: 0, ..first });
+        }
+    }
+
     /// Puts a write into the ring as one record. False, with nothing done, if it needs more than that.
     #[inline(always)]
     pub fn try_append(&mut self, post: u64, write: &ShortWrite<'_>) -> bool {
@@ -201,6 +243,10 @@ impl Stream {
         let mut has_moved = self.advance_ring(table, false);
         while let Some(deferred) = self.backlog.pop_front() {
             let (post, guard) = (deferred.post, Guard::new());
+            let (deferred, rest) = deferred.split_first();
+            if let Some(rest) = rest.filter(|_| !has_failed(&self.results, post)) {
+                self.backlog.push_front(rest);
+            }
             let started = match table.find(&guard, self.target.rank, deferred.remote) {
                 _ if has_failed(&self.results, post) => Ok(()),
                 // Only a read's notification is left, which needs no remote segment.

@@ -206,10 +206,10 @@ CASE(a_refused_transfer_moves_nothing, 1, 0) {
 
 CASE(limits_of_the_configuration_hold, 1, DOWN) {
     gaspi_config_t config = current_config();
-    config.queue_size_max = 2, config.notification_num = 4;
+    config.queue_size_max = 2, config.notification_num = ABI_1_6 ? 4 : 65536;
     start_with(config);
     char *segment = create(0, 4096);
-    GIVES(GASPI_ERR_INV_NOTIF_ID, gaspi_rs_put(segment, next, 0, 8, 8, 4, 1, 0, TEST));
+    if (ABI_1_6) GIVES(GASPI_ERR_INV_NOTIF_ID, gaspi_rs_put(segment, next, 0, 8, 8, 4, 1, 0, TEST));
     OK(gaspi_rs_put(segment, next, 0, 8, 8, 4, 0, 0, TEST));
     OK(write_words(16, 16, 100));
     GIVES(GASPI_QUEUE_FULL, gaspi_rs_put(segment, next, 0, 8, 8, 0, 0, 0, TEST));

@@ -50,7 +50,7 @@ fuzz: ## Run the parsers under libFuzzer
 
 bench: all ## Measure gaspi-rs beside MPI and OpenSHMEM; ARGS go to the driver
 	-@scripts/test-deps.sh bench
-	$(CARGO) run --quiet --manifest-path bench/Cargo.toml -- $(ARGS)
+	$(CARGO) run --quiet --manifest-path bench/Cargo.toml --example gaspi_bench -- $(ARGS)
 
 bench-python: ## Measure the Python package beside mpi4py
 	-@scripts/test-deps.sh bench

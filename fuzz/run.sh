@@ -18,9 +18,9 @@ for option in level=4 inline-8bit-counters pc-table trace-compares; do
 done
 host=$(rustc --print host-tuple)
 out=${CARGO_TARGET_DIR:-target}/fuzz
-RUSTFLAGS=${flags[*]} "${CARGO:-cargo}" build --manifest-path fuzz/Cargo.toml \
+RUSTFLAGS=${flags[*]} "${CARGO:-cargo}" build --manifest-path fuzz/Cargo.toml --examples \
     --target "$host" --target-dir "$out"
-fuzzer=$out/$host/debug/gaspi_fuzz
+fuzzer=$out/$host/debug/examples/gaspi_fuzz
 
 targets=("$@")
 (($# > 0)) || mapfile -t targets < <(env -u FUZZ_TARGET "$fuzzer" 2>/dev/null)

@@ -10,7 +10,8 @@ fn rows_run_on_gaspi_rs() {
         app-transpose,\
         user-write-1m,user-poll-8,user-busy-read-8,user-halo,crowded-barrier,job-2,tcp-notify-8,tcp-spin-8";
     let driver = Run::new(env!("CARGO")).args(["run", "--quiet", "--locked", "--manifest-path"]);
-    let driver = driver.arg(source("bench/Cargo.toml")).args(["--", "--prefix"]);
+    let driver =
+        driver.arg(source("bench/Cargo.toml")).args(["--example=gaspi_bench", "--", "--prefix"]);
     let driver = driver.arg(Prefix::current().0).args(["--rows", rows, "--peers", "none"]);
     let output = driver.args(["--rounds", "1", "--slice", "1"]).succeeds();
 

@@ -31,3 +31,14 @@ fn cargo_installs_the_tools_and_builds_a_library_for_c() {
     let installed = crate::harness::Prefix::current().lib().join("libgaspi_rs.so");
     runs_rings(run.env("INSTALLED", installed), "1.6", 2);
 }
+
+/// Otherwise `cargo install --git URL` would ask which package is meant.
+#[test]
+fn no_other_package_of_the_repository_has_a_binary() {
+    for package in ["bench", "fuzz", "python", "scripts/headers"] {
+        let cargo = Run::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]);
+        let metadata = cargo.dir(source(package)).succeeds().stdout;
+        assert!(metadata.contains(r#""kind":["#), "{metadata}");
+        assert!(!metadata.contains(r#""kind":["bin"]"#), "{package} has a binary");
+    }
+}

@@ -247,6 +247,23 @@ CASE(exit_without_term_straight_after_init, 1, OWN_JOB) {
     exit(0);
 }
 
+static void meet_and_terminate(void) {
+    OK(gaspi_barrier(ALL, BLOCK));
+    OK(gaspi_proc_term(BLOCK));
+    pass_and_leave();
+}
+
+/* A handler that is registered before init runs after the library's own. */
+CASE(a_rank_serves_its_memory_during_its_exit_handlers, 2, OWN_JOB) {
+    static gaspi_atomic_value_t word, old;
+    atexit(meet_and_terminate);
+    start();
+    OK(gaspi_segment_use(0, &word, sizeof word, ALL, BLOCK, 0));
+    if (me == 0) pause_ms(10 * BRIEF);
+    if (me == 0) OK(gaspi_atomic_fetch_add(0, 0, last, 1, &old, BLOCK));
+    exit(0);
+}
+
 CASE(exit_without_term_keeps_the_status, 1, OWN_JOB) {
     continue_in_child(42);
     start();

@@ -143,6 +143,26 @@ CASE(no_post_waits_for_a_stopped_target, 2, 0) {
     settle();
 }
 
+CASE(a_notification_is_dropped_with_a_write_that_a_delete_gives_up, 2, OWN_JOB) {
+    setenv("GASPI_RS_LINK_TIMEOUT", "1", 1);
+    start();
+    gaspi_pointer_t neighbour;
+    create_both();
+    OK(gaspi_rs_segment_peer_ptr(LIBRARY, 1, &neighbour));
+    meet();
+    if (me == 0 && neighbour) {
+        stop(1);
+        OK(gaspi_rs_accumulate(LIBRARY, 0, 1, USER, SIZE, MIB / 8, GASPI_OP_SUM, GASPI_TYPE_LONG,
+                               NULL, 0, BLOCK));
+        OK(gaspi_notify(USER, 1, 0, 1, 0, BLOCK));
+        GIVES(GASPI_ERROR, gaspi_segment_delete(LIBRARY));
+        kill(pid_of(1), SIGCONT);
+        GIVES(GASPI_ERROR, gaspi_wait(0, BLOCK));
+    }
+    meet();
+    TIMES_OUT(gaspi_notify_waitsome(USER, 0, 1, &(gaspi_notification_id_t){0}, BRIEF));
+}
+
 /* Stops or kills rank 1 at some point of a stream of writes, in which it takes part. */
 static int interruption;
 static void interrupt_soon(int microseconds) {

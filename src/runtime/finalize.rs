@@ -75,15 +75,14 @@ pub(super) fn watch_process() {
         CURRENT.forget();
         GracePeriod::cancel();
     }
-    fn flush_current() {
-        let _ = with(flush_on_exit);
-    }
+    // This comes early in an exit, before libfabric's destructors have run.
     extern "C" fn at_exit() {
-        if !epoch::is_held_here() {
-            flush_current();
-        } else if with(|runtime| Ok(has_interrupted_network(runtime))) == Ok(false) {
-            run_on_other_thread(flush_current, || false);
-        }
+        run_in_exit(|| {
+            let _ = with(|runtime| {
+                flush(runtime);
+                Ok(())
+            });
+        });
     }
     static HOOKS: Once = Once::new();
     // SAFETY: the fork handler only stores to atomics, and the library is never unloaded.
@@ -91,6 +90,28 @@ pub(super) fn watch_process() {
         libc::pthread_atfork(None, None, Some(in_child));
         libc::atexit(at_exit);
     });
+}
+
+/// The rank serves its node until after the program's own exit handlers, which may still make calls.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AFTER_EXIT_HANDLERS: extern "C" fn() = {
+    extern "C" fn stop_serving() {
+        run_in_exit(|| drop(with(leave_node)));
+    }
+    stop_serving
+};
+
+/// A signal handler may have called `exit` inside another call.
+fn run_in_exit(work: fn()) {
+    if CURRENT.is_empty() {
+        return;
+    }
+    if !epoch::is_held_here() {
+        work();
+    } else if with(|runtime| Ok(has_interrupted_network(runtime))) == Ok(false) {
+        run_on_other_thread(work, || false);
+    }
 }
 
 fn has_interrupted_network(runtime: &Runtime) -> bool {
@@ -105,15 +126,14 @@ fn leave_abruptly(runtime: &Runtime) {
     }
 }
 
-/// Gets everything that this rank has posted, contributed or answered to the other ranks.
-/// The error is that of this node; the network keeps its own for `Fabric::close`.
-fn flush_on_exit(runtime: &Runtime) -> Result<()> {
+/// Gets everything that this rank has posted, contributed or answered on its way. The network keeps
+/// any error for `Fabric::close`.
+fn flush(runtime: &Runtime) {
     if observe::is_checking() {
         report_leftovers(runtime);
     }
     runtime.rpc.finish_serving();
-    let on_node =
-        runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error));
+    runtime.context.transport.node_rma.flush();
     if let Some(fabric) = runtime.context.transport.network() {
         fabric.drain();
         runtime.coll_contexts.progress();
@@ -121,7 +141,11 @@ fn flush_on_exit(runtime: &Runtime) -> Result<()> {
             fabric.drain();
         }
     }
-    on_node
+}
+
+fn leave_node(runtime: &Runtime) -> Result<()> {
+    runtime.rpc.finish_serving();
+    runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error))
 }
 
 fn report_leftovers(runtime: &Runtime) {
@@ -152,7 +176,8 @@ pub(super) fn close(runtime: &Runtime, how: PeerState) -> Result<()> {
         runtime.context.transport.event(channel).wake();
     }
     runtime.context.transport.node.wake_groups();
-    let on_node = flush_on_exit(runtime);
+    flush(runtime);
+    let on_node = leave_node(runtime);
     runtime.context.transport.node.own().liveness.end(how);
     let delivered = runtime.context.transport.network().map_or(Ok(()), Fabric::close);
     runtime.service.stop(&runtime.context);

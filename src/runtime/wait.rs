@@ -256,9 +256,10 @@ impl Waiter<'_> {
         }
         let waited = self.deadline.elapsed();
         let is_writing = |fabric: &Fabric| !fabric.reached(&mut fabric.mark_writes());
-        let is_open_ended = self.deadline.timeout() == Timeout::BLOCK
-            && !awaits_transfer
-            && !(waited >= LONG_WAIT && context.transport.network().is_some_and(is_writing));
+        let moves_data = awaits_transfer
+            || context.transport.node_rma.is_busy()
+            || waited >= LONG_WAIT && context.transport.network().is_some_and(is_writing);
+        let is_open_ended = self.deadline.timeout() == Timeout::BLOCK && !moves_data;
         self.report.show(waited, is_open_ended, text);
     }
 

@@ -74,6 +74,12 @@ pub fn program_threads(pid: i32) -> Option<Vec<Thread>> {
     Some(threads)
 }
 
+/// Whether a process's main thread is in a futex wait, as it is in a join, a lock or a barrier.
+pub fn awaits_thread(pid: i32) -> bool {
+    let call = fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap_or_default();
+    call.split(' ').next().and_then(|number| number.parse().ok()) == Some(libc::SYS_futex)
+}
+
 /// The number that a process knows itself by, which differs from `pid` in a container.
 pub fn own_view_of_pid(pid: i32) -> Option<u32> {
     Status::read(Path::new(&format!("/proc/{pid}")))?.own_view_of_id()

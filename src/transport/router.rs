@@ -363,9 +363,11 @@ impl Transport {
     /// Deletes a segment, after the posts that use it. After success nothing touches user memory.
     pub fn withdraw(&self, segment: &Arc<LocalSegment>) -> Result<()> {
         let limit = link_deadline()?;
-        self.node_rma.release(segment, limit);
+        let is_released = self.node_rma.release(segment, limit);
         let on_network = self.network().map_or(Ok(()), |fabric| fabric.withdraw(segment));
-        segment.withdraw(limit.max(Instant::now() + COPY_TIME)).and(on_network)
+        segment.withdraw(limit.max(Instant::now() + COPY_TIME)).and(on_network)?;
+        ensure!(is_released, General, "{GAVE_UP_ON_NODE}");
+        Ok(())
     }
 
     /// Before this rank goes: hands its posts over to the ranks of the node, and stops serving them.
@@ -374,17 +376,15 @@ impl Transport {
         if self.has_ptracer.get() == Some(&true) {
             ptracer::admit_nobody();
         }
-        ensure!(
-            is_delivered,
-            General,
-            "gave up on requests to a rank of this node that does not take them"
-        );
+        ensure!(is_delivered, General, "{GAVE_UP_ON_NODE}");
         Ok(())
     }
 }
 
 /// Blocks from this size on cross the network as transfers of their own, which a card can carry out.
 const SEPARATE_BLOCK_MIN: u64 = 4096;
+
+const GAVE_UP_ON_NODE: &str = "gave up on requests to a rank of this node that does not take them";
 
 /// What a delete allows for a copy that is running, even if the link timeout has been used up.
 const COPY_TIME: Duration = Duration::from_secs(1);

@@ -2,7 +2,8 @@
 //!
 //! A rank is blocked while the same calls wait without a timeout and none of its other threads
 //! runs. The second condition spares a rank that has one thread in a receive and another at work,
-//! whose calls the library does not count.
+//! whose calls the library does not count. A main thread that sleeps, reads a file or waits for a
+//! child process will go on by itself, so it also spares the rank.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -31,6 +32,10 @@ impl Sample {
         let pid = rank.pid()?;
         // Somebody has stopped the rank, and may be debugging it.
         if Process::find(pid)?.is_stopped() {
+            return None;
+        }
+        let main_thread = processes::own_view_of_pid(pid)?;
+        if waits.iter().all(|wait| wait.thread != main_thread) && !processes::awaits_thread(pid) {
             return None;
         }
         let mut other_threads = processes::program_threads(pid)?;

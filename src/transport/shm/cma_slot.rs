@@ -53,7 +53,8 @@ impl CmaSlot {
     pub fn revoke(&self, segment: u64, limit: Instant, is_dead: impl Fn() -> bool) -> bool {
         while self.segment.load(Acquire) == segment {
             // If the slot has just moved on to another segment, that copy falls short and is repeated.
-            self.ranges.iter().for_each(|[_, length]| length.store(0, SeqCst));
+            // From the back, since the kernel would shift later pieces into a gap at the front.
+            self.ranges.iter().rev().for_each(|[_, length]| length.store(0, SeqCst));
             if is_outside_the_call(self.thread.load(Relaxed), is_dead()) {
                 break;
             }

@@ -66,6 +66,12 @@ int main(int argc, char **argv) {
         if (is("full-queue")) fill_queue(next);
     }
     if (is("crash-busy")) work_beside_a_wait();
+    if (is("crash-sleeping") || is("crash-joining")) {
+        pthread_t waiter;
+        CHECK(pthread_create(&waiter, NULL, await_halo, NULL) == 0);
+        if (is("crash-sleeping")) sleep(600);
+        pthread_join(waiter, NULL);
+    }
     if (is("collective")) {
         int in = 1, out;
         if (rank == 1) gaspi_allreduce(&in, &out, 1, GASPI_OP_SUM, GASPI_TYPE_INT, 0, GASPI_BLOCK);

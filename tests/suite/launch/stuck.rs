@@ -60,6 +60,8 @@ fn a_job_that_may_recover_goes_on() {
         (&[], "crash-pinged", "since the program checks for failures"),
         (&[], "crash-asked", "since the program checks for failures"),
         (&[], "crash-timed", "a call has been blocked for 15 s"),
+        (&[], "crash-sleeping", "a call has been blocked for 15 s"),
+        (&["--keep-going"], "crash-joining", "the job goes on (--keep-going)"),
         (&[], "crash-busy", "a call has been blocked for 15 s"),
     ];
     let mut slow = site.job(4, program()).arg("slow").spawn();

@@ -276,6 +276,11 @@ impl NodeRma {
         })
     }
 
+    /// Whether some post of this rank is unfinished.
+    pub fn is_busy(&self) -> bool {
+        self.channels().any(|channel| !channel.is_idle())
+    }
+
     /// For a wait that goes on: takes over those of this rank's posts that their targets leave lying.
     pub fn advance(&self) -> bool {
         let busy = self.channels().filter(|channel| !channel.is_idle());
@@ -319,9 +324,9 @@ impl NodeRma {
         (self.is_poster() || tick == TICK_MIN).then(|| Duration::from_micros(tick))
     }
 
-    /// Finishes the posts that have yet to read or write `segment`, or gives up at the time `limit`.
-    pub fn release(&self, segment: &LocalSegment, limit: Instant) {
-        self.flush_while(limit, |channel| channel.uses(segment));
+    /// Finishes the posts that have yet to read or write `segment`, or gives false at the time `limit`.
+    pub fn release(&self, segment: &LocalSegment, limit: Instant) -> bool {
+        self.flush_while(limit, |channel| channel.uses(segment))
     }
 
     /// Before this rank goes: hands all posts over to their targets, and stops serving. False if some

@@ -243,6 +243,7 @@ impl Stream {
         let mut has_moved = self.advance_ring(table, false);
         while let Some(deferred) = self.backlog.pop_front() {
             let (post, guard) = (deferred.post, Guard::new());
+            let is_write = !matches!(deferred.action, Action::Read);
             let (deferred, rest) = deferred.split_first();
             if let Some(rest) = rest.filter(|_| !has_failed(&self.results, post)) {
                 self.backlog.push_front(rest);
@@ -296,6 +297,12 @@ impl Stream {
             };
             if let Err(failure) = started {
                 note_failure(&mut self.results, post, failure);
+                if is_write {
+                    // A notification among these would otherwise arrive without that write's data.
+                    for later in self.backlog.drain(..) {
+                        note_failure(&mut self.results, later.post, failure);
+                    }
+                }
             }
             has_moved = true;
         }

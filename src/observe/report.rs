@@ -121,7 +121,7 @@ fn sizes(profiles: &[(Rank, &Profile)]) -> Vec<String> {
     let Some(most) = counts.values().copied().reduce(f64::max) else { return Vec::new() };
     let mut cells = vec![vec!["size up to".to_string(), "calls".to_string()]];
     let row =
-        |(class, count): (&usize, &f64)| vec![amount((*class as f64).exp2()), count.to_string()];
+        |(class, count): (&usize, &f64)| vec![amount(2f64.powi(*class as i32)), count.to_string()];
     cells.extend(counts.iter().map(row));
     let mut lines = align(&cells);
     for (line, count) in lines[1..].iter_mut().zip(counts.values()) {
@@ -186,7 +186,8 @@ fn milliseconds(nanoseconds: f64) -> String {
 /// A number of bytes, to one decimal of its unit.
 fn amount(bytes: f64) -> String {
     const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-    let unit = ((bytes.log2() / 10.0) as usize).min(UNITS.len() - 1);
+    // The logarithm of a float would make static links need libm.
+    let unit = ((bytes as u64).max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
     format!("{} {}", (bytes / 1024f64.powi(unit as i32) * 10.0).round() / 10.0, UNITS[unit])
 }
 

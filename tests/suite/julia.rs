@@ -225,8 +225,8 @@ fn pkg_adds_the_package_from_a_git_url_and_tests_it() {
     let path = format!("{}:/usr/bin:/bin", Prefix::current().join("bin").display());
     let run = with_depot(Run::new(julia), &scratch.join("depot")).env("PATH", path);
     let run = run.env("JULIA_PKG_OFFLINE", "true").env("JULIA_PKG_SERVER", "");
-    let output = run.args(["-e", script]).arg(format!("file://{}", repository.display()));
+    let output = run.args(["-O0", "-e", script]).arg(format!("file://{}", repository.display()));
     let output = output.succeeds();
     output.assert_stdout("depot/packages/GPI2/").assert_stdout("runs on 1");
-    output.assert_stdout("a job of two ranks");
+    output.assert_stderr("a job of two ranks").assert_stderr("GPI2 tests passed");
 }

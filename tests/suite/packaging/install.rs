@@ -105,6 +105,9 @@ fn a_user_who_is_not_root_installs_at_home() {
         gaspi_run -n 2 ./a.out; rm a.out";
     runs_rings(unprivileged("bash").args(["-ec", script]).env("HOME", &home).dir(&home), "1.6", 1);
     make().args(["uninstall", "PREFIX=~/.local"]).succeeds();
+    // Using a prefix writes Julia's preferences to each user's cache, which is no part of the install.
+    fs::remove_dir_all(home.join(".cache/gaspi-rs/julia-preferences")).unwrap();
+    [".cache/gaspi-rs", ".cache"].iter().for_each(|it| fs::remove_dir(home.join(it)).unwrap());
     assert_eq!(snapshot(&home), ". d \n");
 }
 

@@ -84,12 +84,18 @@ def test_run_gives_results_or_the_first_exception(capsys):
         gaspi.run(lambda: os._exit(3), timeout=120)
 
 
+def press_ctrl_c_soon():
+    # A shell starts a background command with SIGINT ignored, and the ranks inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+
 def waits_are_interrupted():
     u = gaspi.Segment(1)
     for wait in (lambda: u.wait(0), gaspi.world.receive, gaspi.world.barrier):
         if gaspi.rank() == 0:
             # The timer's thread can run only if the wait has released the GIL.
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            press_ctrl_c_soon()
             with pytest.raises(KeyboardInterrupt):
                 wait()
     u.at(1).notify(1) if gaspi.rank() == 0 else u.wait(1)
@@ -98,7 +104,7 @@ def waits_are_interrupted():
 
 def a_collective_is_interrupted():
     if gaspi.rank() == 0:
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        press_ctrl_c_soon()
         with pytest.raises(KeyboardInterrupt):
             gaspi.world.allgather(1)
         with pytest.raises(gaspi.Error, match="was interrupted"):

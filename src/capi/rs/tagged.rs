@@ -73,15 +73,11 @@ pub extern "C" fn pgaspi_rs_receive(
         return GASPI_SUCCESS;
     }
     out_of_line(move || {
-        call!(gaspi_rs_receive).serving_hot(
+        call!(gaspi_rs_receive).serving(
             timeout(timeout_ms),
             |found: Option<&Envelope>| {
                 let event = Event::new(Kind::Receive);
                 found.map_or(event, |found| event.peer(found.source).detail("tag", found.tag))
-            },
-            || {
-                fast_path::receive(segment, offset_local, capacity, selector, timeout(timeout_ms))
-                    .inspect(|found| message.store_unless_null((*found).into()))
             },
             |runtime| {
                 let found = runtime.tagged.receive(

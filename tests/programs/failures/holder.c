@@ -74,7 +74,8 @@ static void check_sums(bool holder_finished) {
     }
 }
 
-/* Rank 2 goes while its requests are held. Term must return, and a dead rank change nothing more. */
+/* Rank 2 goes while its requests are held. Term must return and report the loss, and a dead rank
+ * must change nothing more. */
 static void lose_the_sender(pid_t holder, bool dies) {
     gaspi_atomic_value_t old;
     if (me == 2) {
@@ -136,7 +137,8 @@ int main(int argc, char **argv) {
         REQUIRE(me == 2 || memory->back[0] > 0, "a read overtook an accumulate");
     }
     if (!sender_goes && me != HOLDER) commit_group(everyone() & ~only(HOLDER));
-    terminate_cleanly();
+    if (sender_goes && me == 2) EXPECT(GASPI_ERROR, gaspi_proc_term(GASPI_BLOCK));
+    else terminate_cleanly();
     SAY("finished %d %ld", me, now());
     return 0;
 }

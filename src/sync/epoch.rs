@@ -297,7 +297,11 @@ impl<T: Send + Sync + 'static> RuntimePtr<T> {
 
     /// Leaks the value. It takes no lock, so it works in the child of a `fork`.
     pub fn forget(&self) {
-        self.0.0.store(ptr::null_mut(), Relaxed);
+        /// Keeps the value reachable, so that leak checkers do not report it.
+        #[used]
+        static FORGOTTEN: std::sync::atomic::AtomicPtr<()> =
+            std::sync::atomic::AtomicPtr::new(ptr::null_mut());
+        FORGOTTEN.store(self.0.0.swap(ptr::null_mut(), Relaxed).cast(), Relaxed);
     }
 }
 

@@ -257,5 +257,7 @@ CASE(a_segment_may_be_deleted_under_other_threads, 1, 0) {
         UNTIL(total == 3);
         OK(gaspi_segment_delete(0));
         for (int i = 0; i < 3; i++) join(threads[i]);
+        /* A post that the delete has overtaken is lost, which the next wait would report. */
+        OK(gaspi_queue_purge(0, BLOCK));
     }
 }

@@ -36,7 +36,8 @@ fn a_command_in_the_guest_has_its_own_output_and_status() {
     let pid = abandoned.wait_for_lines("pid ", 1).remove(0);
     drop(abandoned);
 
-    let script = r#"while [ -e "/proc/$1" ]; do sleep 0.1; done
+    // The guest's first process reaps orphans only between jobs, so a zombie counts as ended.
+    let script = r#"while grep -qs '^State:.[^Z]' "/proc/$1/status"; do sleep 0.1; done
         ls /sys/class/infiniband; echo "$WORDS" >&2; exit 7"#;
     let run = site.run("sh").args(["-c", script, "sh", &pid]).env("WORDS", "it's $HOME");
     let output = run.watchdog(Duration::from_secs(60)).output();

@@ -204,8 +204,9 @@ CASE(a_target_is_stopped_in_the_middle, 2, 0) {
 static void kill_in_the_middle(int id) {
     start();
     create_both();
-    meet();
+    /* The others meet only once rank 1 has left, so it is not killed before that. */
     if (me == 1) pass_and_leave(), take(id, DONE);
+    meet();
     if (me != 0) return;
     GIVES(GASPI_ERROR, write_until_interrupted(id, SIGKILL, 3000));
     EQUAL(state_of(1), GASPI_STATE_CORRUPT);

@@ -140,7 +140,9 @@ CASE(blocks_that_have_to_wait_take_no_memory, 2, OWN_JOB) {
     start();
     if (me == 0) fill(memory, sizeof memory, 1);
     OK(gaspi_segment_use(0, memory, sizeof memory, ALL, BLOCK, 0));
-    OK(gaspi_barrier(ALL, BLOCK));
+    gaspi_pointer_t neighbour;
+    create(1, 8);
+    OK(gaspi_rs_segment_peer_ptr(1, 1, &neighbour));
     meet();
     if (me == 0) {
         long before = proc_value("/proc/self/status", "RssAnon:");
@@ -149,7 +151,8 @@ CASE(blocks_that_have_to_wait_take_no_memory, 2, OWN_JOB) {
                                   TEST));
         long after = proc_value("/proc/self/status", "RssAnon:");
         kill(pid_of(1), SIGCONT);
-        AT_MOST(after - before, 8 * KIB);
+        /* Across the network the provider's own buffers grow, by an amount that varies. */
+        if (neighbour) AT_MOST(after - before, 8 * KIB);
         OK(gaspi_wait(0, BLOCK));
     } else if (me == 1) {
         take(0, 0);

@@ -27,18 +27,19 @@ logged() {
 stage "tools and compilation" install_tools
 stage build build || exit
 if (($# == 0)); then
-    # These two only compute, while the integration tests often wait. Their own target folders keep
-    # them from holding a lock of cargo's that a test needs.
+    # These depend on no timing, and use the time in which the integration tests wait. Their own
+    # target folders keep them from holding a lock of cargo's that a test needs.
     stage_in_background lint logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/lint" scripts/lint.sh
     stage_in_background "loom models" logged env RUSTFLAGS="--cfg loom" \
         "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
+    stage_in_background "Python tests" logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/python" \
+        scripts/test-python.sh
     stage "unit tests" logged "$CARGO" test --locked --lib
     for manifest in $(other_crates); do
         grep -rqF --include='*.rs' '#[test]' "${manifest%/*}" &&
             stage "tests of ${manifest%/*}" logged "$CARGO" test --locked --manifest-path "$manifest"
     done
     stage "doc tests" logged "$CARGO" test --locked --doc
-    stage "Python tests" logged scripts/test-python.sh
 fi
 if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
     outside=$(mktemp -d) && chmod a+rx "$outside" || exit
@@ -46,7 +47,14 @@ if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
     export GASPI_RS_TEST_PREFIX=$outside/prefix
     stage install make --no-print-directory install PREFIX="$GASPI_RS_TEST_PREFIX" || exit
 fi
-stage "integration tests" logged "$CARGO" test --locked --test suite -- "$@"
+suite=(logged "$CARGO" test --locked --test suite -- --test-threads $(($(nproc) + 1)))
+if (($# == 0)); then
+    # The emulated machine leaves a core free, so it goes first, beside the background stages.
+    stage "tests on verbs" "${suite[@]}" verbs::
+    stage "integration tests" "${suite[@]}" --skip verbs::
+else
+    stage "integration tests" "${suite[@]}" "$@"
+fi
 join_background_stages
 grep -o 'SKIPPED .*' "$log" | sort -u
 finish

@@ -80,6 +80,13 @@ impl Alarm {
         self.polls.count.fetch_add(1, SeqCst)
     }
 
+    /// A caller will soon poll. The thread then does not take a reply that it happens to find for a
+    /// sign that the program leaves its messages lying.
+    #[inline(always)]
+    pub fn expect_poll(&self) {
+        self.polls.last_was_empty.store(true, Relaxed);
+    }
+
     /// A caller has finished a poll. The thread will see to whatever that has left undone.
     #[inline(always)]
     pub fn end_poll(&self, happened: bool) {

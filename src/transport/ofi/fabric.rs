@@ -135,6 +135,7 @@ impl Fabric {
     /// Sends the concatenation of `parts`, of any size, to the peer's [`AmHandler`]. A message to a
     /// rank that has gone is dropped. The caller bounds how much it has under way.
     pub fn send(&self, peer: Rank, parts: &[&[u8]]) {
+        self.progress.alarm.expect_poll();
         self.messenger().lock().map(|mut worker| worker.send(peer, parts, false));
     }
 

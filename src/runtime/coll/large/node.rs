@@ -97,6 +97,9 @@ fn contribute(guard: &mut CollGuard<'_>, request: &Request<'_>, chunk: Chunk) ->
     let (call, Chunk { offset, length, .. }) = (request.call(CollOp::InPlace), chunk);
     match request.pattern {
         Pattern::Broadcast { .. } if me != root => guard.begin(call, &[]),
+        // These two take their own elements straight from the send buffer, and nobody else needs them.
+        Pattern::Reduce { .. } if me == root && me < 2 => guard.begin(call, &[]),
+        Pattern::Scan(_) if me == members - 1 && me < 2 => guard.begin(call, &[]),
         Pattern::Alltoall => guard.begin_with(call, (members - 1) * length, |blocks| {
             let others = (0..members).filter(|member| *member != me);
             for (member, block) in others.zip(blocks.chunks_exact_mut(length.max(1))) {

@@ -1,5 +1,6 @@
 """Times the Python package and mpi4py's buffer calls in turns, in one job of two ranks."""
 
+import atexit
 import statistics
 import time
 from collections.abc import Callable
@@ -34,6 +35,7 @@ def put_and_flag(length: int) -> Step:
     flag = memoryview(window.tomemory()).cast("d")  # type: ignore[arg-type]
     flag[length] = 0
     window.Lock_all()
+    atexit.register(lambda: (window.Unlock_all(), window.Free()))
 
     def send() -> None:
         window.Put(source, PEER)

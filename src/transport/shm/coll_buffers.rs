@@ -19,6 +19,10 @@ use crate::peer_state::PeerState;
 use crate::sync::event_count::EventCount;
 use crate::sync::lock;
 
+/// Where long contributions start in their pages. Large blocks from `malloc` start 16 bytes into a
+/// page, and AMD's processors copy several times more slowly to just after the source's offset.
+const OVERFLOW_START: usize = 1024;
+
 fn find_slots(node: &Node, local_rank: usize, key: u64) -> Option<&RankSlots> {
     // Both loads pair with the Release stores in `ShmGroup::new`.
     let used = node.ranks()[local_rank].slot_sets_used.load(Acquire) as usize;
@@ -55,7 +59,7 @@ fn bytes_of<'a>(
         if overflow.as_ref().is_none_or(|mapping| mapping.range() != slot.range()) {
             *overflow = Some(node.pool.attach(slot.range())?);
         }
-        overflow.as_ref().expect("just attached").mapping().bytes(0, length)
+        overflow.as_ref().expect("just attached").mapping().bytes(OVERFLOW_START, length)
     };
     // SAFETY: the bytes are mapped, and their owner leaves them alone until all members have finished
     // the round.
@@ -270,9 +274,10 @@ impl ShmColl {
         length: usize,
     ) -> Result<&mut [u8]> {
         let overflow = &mut self.overflow[self.group.me][role.index(round)];
-        if overflow.as_ref().is_none_or(|memory| memory.mapping().length() < length) {
-            crate::os::memory::check_capacity(length as u64)?;
-            *overflow = Some(self.group.node.pool.allocate(length as u64)?);
+        let end = OVERFLOW_START + length;
+        if overflow.as_ref().is_none_or(|memory| memory.mapping().length() < end) {
+            crate::os::memory::check_capacity(end as u64)?;
+            *overflow = Some(self.group.node.pool.allocate(end as u64)?);
         }
         let memory = overflow.as_ref().expect("just made");
         self.group.own().slots[self.kind][role.index(round)].refer(
@@ -281,7 +286,9 @@ impl ShmColl {
             length,
         );
         // SAFETY: `bytes` checks the range, and everyone has finished with the slot's last round.
-        Ok(unsafe { std::slice::from_raw_parts_mut(memory.mapping().bytes(0, length), length) })
+        Ok(unsafe {
+            std::slice::from_raw_parts_mut(memory.mapping().bytes(OVERFLOW_START, length), length)
+        })
     }
 
     #[inline(always)]

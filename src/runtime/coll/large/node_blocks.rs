@@ -27,8 +27,6 @@ const CHUNK_MAX: usize = 32 << 10;
 const CHUNK_MIN: usize = 4 << 10;
 /// From this size on, one copy with a system call is faster than two without.
 const LENT_SIZE_MIN: usize = 24 << 10;
-/// A larger broadcast is faster in chunks, since the root then copies too instead of waiting.
-const BROADCAST_SIZE_MAX: usize = 1 << 20;
 /// The kernel takes a lock of the lender's for each read, so many readers of one block would queue.
 const READERS_MAX: usize = 7;
 
@@ -41,7 +39,6 @@ const READ_FAILED: usize = 1 << 62;
 pub fn suits(request: &Request<'_>) -> bool {
     match request.pattern {
         Pattern::Allgatherv { .. } | Pattern::Alltoallv { .. } => true,
-        Pattern::Broadcast { .. } if request.size > BROADCAST_SIZE_MAX => false,
         Pattern::Broadcast { .. } | Pattern::Allgather | Pattern::Alltoall => {
             is_worth_lending(request, request.size)
         }

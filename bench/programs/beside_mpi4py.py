@@ -35,7 +35,8 @@ def put_and_flag(length: int) -> Step:
     flag = memoryview(window.tomemory()).cast("d")  # type: ignore[arg-type]
     flag[length] = 0
     window.Lock_all()
-    atexit.register(lambda: (window.Unlock_all(), window.Free()))
+    atexit.register(window.Free)
+    atexit.register(window.Unlock_all)
 
     def send() -> None:
         window.Put(source, PEER)

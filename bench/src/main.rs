@@ -23,6 +23,7 @@ use libraries::{Family, Library, Places};
 use measure::Bench;
 use options::Options;
 use rows::{SWEEPS, Section, Sweep};
+use table::Output;
 
 /// A plot's points need less certainty than a verdict.
 const SWEEP_ROUNDS: usize = 3;
@@ -99,7 +100,7 @@ fn leave_out_missing(libraries: &mut Vec<Library>) -> Vec<String> {
     notes
 }
 
-/// Prints the table as it grows, and gives it.
+/// Prints the table as it grows, and gives it in the manual's form.
 fn measure_section(bench: &mut Bench, section: &Section, options: &Options) -> String {
     let (mut table, mut left_out) = (String::new(), Vec::new());
     for row in section.rows.iter().filter(|it| options.rows.has(&it.id)) {
@@ -107,14 +108,14 @@ fn measure_section(bench: &mut Bench, section: &Section, options: &Options) -> S
             left_out.push(format!("`{}`", row.id));
             continue;
         };
-        let header = if table.is_empty() {
-            format!("\n### {}\n\n{}\n", section.title, table::HEADER)
-        } else {
-            String::new()
-        };
-        let lines = format!("{header}{}\n", table::line(row, &result));
-        print!("{lines}");
-        table += &lines;
+        if table.is_empty() {
+            let heading =
+                |output| format!("\n### {}\n\n{}\n", section.title, table::header(output));
+            print!("{}", heading(Output::Terminal));
+            table += &heading(Output::Manual);
+        }
+        println!("{}", table::line(row, &result, Output::Terminal));
+        table += &(table::line(row, &result, Output::Manual) + "\n");
         if options.is_verbose {
             eprint!("{}", table::details(&result));
         }

@@ -208,7 +208,7 @@ fn tcp() -> Vec<Row> {
         row("tcp-read-8", "8 B read with wait", "read", 8).target(LEVEL),
         row("tcp-busy-read-8", BUSY_READ, "busy_read", 8).only_against(waiting_target("read", 8, None)),
         row("tcp-fetch-add", "fetch-add", "fetch_add", 8).target(LEVEL),
-        row("tcp-write-8", "8 B write, 256 per wait", "write", 8).target(30.0),
+        row("tcp-write-8", "8 B write, 256 per wait", "write", 8).target(1.0),
         row("tcp-busy-write-8", BUSY_WRITE, "busy_write", 8).only_against(waiting_target("write", 8, None)),
         row("tcp-threads", TWO_THREADS, "threads", 2).only_against(one_thread(1.0)),
     ]

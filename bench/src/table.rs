@@ -10,9 +10,12 @@ use crate::rows::{Reference, Row};
 use crate::statistics::Spread;
 use crate::units::{number, round_number, time};
 
-pub const HEADER: &str = "\
-| Work | gaspi-rs | Best peer | Times as fast | Target | Also | Met |
-|---|--:|---|--:|--:|---|---|";
+/// The terminal also shows whether a row meets its targets. The manual holds only measurements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Terminal,
+    Manual,
+}
 
 const BEGIN: &str = "<!-- begin: written by make bench -->";
 const END: &str = "<!-- end: written by make bench -->";
@@ -22,12 +25,25 @@ fn with_spread(ratio: Spread) -> String {
     format!("{} ({}{dash}{})", number(ratio.median), number(ratio.low), number(ratio.high))
 }
 
+pub fn header(output: Output) -> &'static str {
+    match output {
+        Output::Terminal => {
+            "| Work | gaspi-rs | Best peer | Times as fast | Also | Target | Met |\n\
+             |---|--:|---|--:|---|--:|---|"
+        }
+        Output::Manual => {
+            "| Work | gaspi-rs | Best peer | Times as fast | Also |\n|---|--:|---|--:|---|"
+        }
+    }
+}
+
 /// The row's line of the table.
-pub fn line(row: &Row, result: &Measurement) -> String {
+pub fn line(row: &Row, result: &Measurement, output: Output) -> String {
     let ours = &result.ours;
     let best = result.peers.first();
     let speed = best.map(|peer| Spread::ratio(&peer.times, &ours.times));
-    let also = row.reference.zip(result.reference.as_ref()).map(|(it, to)| compare(it, ours, to));
+    let also =
+        row.reference.zip(result.reference.as_ref()).map(|(it, to)| compare(it, ours, to, output));
 
     // One entry for each target that the row has: `None` if it was not measured.
     let mut verdicts = Vec::new();
@@ -45,31 +61,36 @@ pub fn line(row: &Row, result: &Measurement) -> String {
         "yes"
     };
 
-    let cells = [
+    let mut cells = vec![
         row.title.clone(),
         time(ours.median()),
         best.map(|peer| format!("{}, {}", time(peer.median()), peer.name)).unwrap_or_default(),
         speed.map(with_spread).unwrap_or_default(),
-        row.target.map(round_number).unwrap_or_default(),
         also.map(|(text, _)| text).unwrap_or_default(),
-        met.into(),
     ];
+    if output == Output::Terminal {
+        cells.extend([row.target.map(round_number).unwrap_or_default(), met.into()]);
+    }
     format!("| {} |", cells.join(" | "))
 }
 
 /// The text for the "Also" column, and whether the limit holds.
-fn compare(reference: Reference, ours: &Series, other: &Series) -> (String, bool) {
+fn compare(reference: Reference, ours: &Series, other: &Series, output: Output) -> (String, bool) {
+    let at_most = |limit: f64| match output {
+        Output::Terminal => format!("; at most {}", round_number(limit)),
+        Output::Manual => String::new(),
+    };
     let (name, limit) = match reference {
         Reference::Floor(limit) => (other.name.as_str(), limit),
         Reference::Kernel(name, _, _, limit) => (name, limit),
         Reference::C(limit) => {
             let extra = Spread::by_round(&ours.times, &other.times, |a, b| (a - b) * 1e9);
-            let (text, most) = (with_spread(extra), round_number(limit * 1e9));
-            return (format!("{text} ns more than C; at most {most}"), extra.median <= limit * 1e9);
+            let (text, most) = (with_spread(extra), at_most(limit * 1e9));
+            return (format!("{text} ns more than C{most}"), extra.median <= limit * 1e9);
         }
     };
     let ratio = Spread::ratio(&ours.times, &other.times);
-    let most = limit.map(|it| format!("; at most {}", round_number(it))).unwrap_or_default();
+    let most = limit.map(at_most).unwrap_or_default();
     let text = format!("{} × the {} with {name}{most}", with_spread(ratio), time(other.median()));
     (text, limit.is_none_or(|limit| ratio.median <= limit))
 }
@@ -122,7 +143,8 @@ mod tests {
         let (reference, peers) = (floor.map(series), peer.map(series).into_iter().collect());
         let mut rows = crate::rows::sections().into_iter().flat_map(|it| it.rows);
         let row = rows.find(|row| row.id == "barrier").unwrap();
-        let line = line(&row, &Measurement { ours: series(ours), reference, peers });
+        let result = Measurement { ours: series(ours), reference, peers };
+        let line = line(&row, &result, Output::Terminal);
         line.rsplit('|').nth(1).unwrap().trim().into()
     }
 

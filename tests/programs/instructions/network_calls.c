@@ -14,17 +14,26 @@ enum { REPETITIONS = 21, PING, PONG, NEVER };
         CALLGRIND_TOGGLE_COLLECT;                                                                  \
     } while (0)
 
+/* A dump takes so long that the progress thread takes over. These polls take the network back, so
+ * that the next call does not pay for that. */
+static void resume_polling(void) {
+    gaspi_notification_t value;
+    for (int i = 0; i < 64; i++) OK(gaspi_notify_reset(0, NEVER, &value));
+}
+
 static void count_round_trip(void) {
     gaspi_notification_t value;
+    resume_polling();
     COLLECT(gaspi_notify_reset(0, NEVER, &value));
     CALLGRIND_DUMP_STATS_AT("empty poll");
+    resume_polling();
     COLLECT(gaspi_write_notify(0, 0, 1, 0, 64, 8, PING, 1, 0, GASPI_BLOCK));
     CALLGRIND_DUMP_STATS_AT("write_notify");
     OK(gaspi_wait(0, GASPI_BLOCK));
     await(0, PONG);
 
-    /* The dump above takes so long that the progress thread would get the answer, so this asks again. */
-    for (int i = 0; i < 64; i++) OK(gaspi_notify_reset(0, NEVER, &value));
+    /* The progress thread has probably got that answer, so this asks again. */
+    resume_polling();
     OK(gaspi_write_notify(0, 0, 1, 0, 64, 8, PING, 1, 0, GASPI_BLOCK));
     do COLLECT(gaspi_notify_reset(0, PONG, &value));
     while (value == 0);

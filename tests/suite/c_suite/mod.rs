@@ -110,7 +110,9 @@ fn valgrind_finds_no_error() {
     let options = "--quiet --error-exitcode=99 --fair-sched=yes --leak-check=full \
         --show-leak-kinds=definite --errors-for-leak-kinds=definite";
     let command = [valgrind.to_str().unwrap()].into_iter().chain(options.split(' '));
-    let suite = Suite::new().without(LARGE | DEATHS).under(command);
+    // A forked child has none of its parent's threads, so the blocks that they own look lost there.
+    let forking = ["arguments.an_abort_keeps_the_low_bits_of_its_status"];
+    let suite = Suite::new().except(forking).without(LARGE | DEATHS).under(command);
     // Valgrind takes most of a second to start, so cases with a job of their own are left to a
     // longer run.
     let whole = env::var_os("C_TESTS_LONG").is_some();

@@ -8,6 +8,12 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// A thread that finds a lock taken leaves it alone for this long, a few times, before it sleeps.
+/// The holder then gets through many posts in a row, with the data in its own core's cache.
+const BACKOFF: Duration = Duration::from_micros(2);
+const RETRIES: u32 = 8;
 
 /// The kinds of lock. A thread holds one of each kind at most, and takes them in this order.
 pub const QUEUE: u8 = 1;
@@ -58,7 +64,7 @@ impl<const KIND: u8> Drop for Entered<KIND> {
 /// that has interrupted the holder of such a lock.
 pub struct Lock<T, const KIND: u8> {
     value: Mutex<Option<T>>,
-    /// Threads that are blocked on the mutex. Only a hint to pollers, so it orders nothing.
+    /// Threads that wait for the mutex. Only a hint to pollers, so it orders nothing.
     waiting: AtomicU32,
 }
 
@@ -105,7 +111,15 @@ impl<T, const KIND: u8> Lock<T, KIND> {
     #[cold]
     fn wait(&self) -> MutexGuard<'_, Option<T>> {
         self.waiting.fetch_add(1, Relaxed);
-        let held = self.value.lock().unwrap_or_else(PoisonError::into_inner);
+        let retry = |_| {
+            let start = Instant::now();
+            while start.elapsed() < BACKOFF {
+                std::hint::spin_loop();
+            }
+            self.value.try_lock().ok()
+        };
+        let block = || self.value.lock().unwrap_or_else(PoisonError::into_inner);
+        let held = (0..RETRIES).find_map(retry).unwrap_or_else(block);
         self.waiting.fetch_sub(1, Relaxed);
         held
     }

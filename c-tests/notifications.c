@@ -62,9 +62,10 @@ CASE(waitsome_stores_one_id_and_only_on_success, 1, 0) {
 
 CASE(a_whole_segment_is_drained_in_order, 1, 0) {
     create(0, 8);
-    for (int id = 65535; id >= 0; id--) POST(0, gaspi_notify(0, next, id, id + 1, 0, BLOCK));
+    int first = 65536 - scaled(65536);
+    for (int id = 65535; id >= first; id--) POST(0, gaspi_notify(0, next, id, id + 1, 0, BLOCK));
     settle();
-    for (int id = 0; id < 65536; id++) {
+    for (int id = first; id < 65536; id++) {
         EQUAL(lowest(0, 65536), id);
         EQUAL(reset(id), id + 1);
     }

@@ -318,7 +318,7 @@ CASE(late_requests_to_a_deleted_segment, 2, 0) {
 
 CASE(an_id_is_reused_without_a_barrier, 1, 0) {
     gaspi_group_t other = commit_group(0, ranks, 1);
-    for (int cycle = 0; cycle < 400; cycle++) {
+    for (int cycle = 0, cycles = scaled(400); cycle < cycles; cycle++) {
         gaspi_size_t size = 1 + cycle * 7919 % 20000;
         gaspi_notification_t stale;
         OK(gaspi_segment_create(0, 2 * size, cycle % 3 ? ALL : other, BLOCK, 1));

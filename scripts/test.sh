@@ -11,29 +11,38 @@ build() {
     make --no-print-directory all && "$CARGO" test --quiet --locked --no-run --test suite
 }
 
-# The downloads hide behind a first build. Its status does not count, since it may lack a compiler
-# that is just being installed.
 install_tools() {
-    scripts/test-deps.sh </dev/null &
-    build
-    wait $! || [[ ! -v CI ]]
+    scripts/test-deps.sh </dev/null || [[ ! -v CI ]]
 }
 
 logged() {
     "$@" 2>&1 | tee -a "$log"
 }
 
+python_tests() {
+    logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/python" scripts/test-python.sh "$@"
+}
+
 : >"$log"
-stage "tools and compilation" install_tools
-stage build build || exit
+# The downloads hide behind a first build. Its status does not count, since it may lack a compiler
+# that is just being installed.
+build &
+first_build=$!
+stage tools install_tools
 if (($# == 0)); then
-    # These depend on no timing, and use the time in which the integration tests wait. Their own
-    # target folders keep them from holding a lock of cargo's that a test needs.
+    # These depend on no timing, and use the time that the other stages leave. Their own target
+    # folders keep them from holding a lock of cargo's that another stage needs.
     stage_in_background lint logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/lint" scripts/lint.sh
     stage_in_background "loom models" logged env RUSTFLAGS="--cfg loom" \
         "$CARGO" test --locked --target-dir "$CARGO_TARGET_DIR/loom" --no-default-features --lib loom_
-    stage_in_background "Python tests" logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/python" \
-        scripts/test-python.sh
+    stage_in_background "Python wheel" python_tests --build-only
+fi
+wait "$first_build"
+stage build build || {
+    join_background_stages
+    exit 1
+}
+if (($# == 0)); then
     stage "unit tests" logged "$CARGO" test --locked --lib
     for manifest in $(other_crates); do
         grep -rqF --include='*.rs' '#[test]' "${manifest%/*}" &&
@@ -56,5 +65,6 @@ else
     stage "integration tests" "${suite[@]}" "$@"
 fi
 join_background_stages
+(($# > 0)) || stage "Python tests" python_tests
 grep -o 'SKIPPED .*' "$log" | sort -u
 finish

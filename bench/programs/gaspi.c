@@ -136,7 +136,7 @@ static struct timing waitsome_kernel(struct request request) {
 
 struct poster {
     struct request request;
-    gaspi_queue_id_t queue;
+    int index;
     pthread_t thread;
     double start, end;
 };
@@ -147,9 +147,10 @@ static _Atomic size_t posters_not_ready;
 static void *post_writes(void *argument) {
     struct poster *poster = argument;
     const struct request request = poster->request;
-    const gaspi_queue_id_t queue = poster->queue;
-    size_t start = queue * POSTER_SPACE;
-    pin_thread(queue);
+    /* A queue that a second thread has used stays slower, which must not carry over to other rows. */
+    const gaspi_queue_id_t queue = QUEUE + 1 + poster->index;
+    size_t start = poster->index * POSTER_SPACE;
+    pin_thread(poster->index);
     for (uint64_t number = request.first; number <= request.last; number++) {
         if (number == request.timed) {
             for (posters_not_ready--; posters_not_ready > 0;) {}
@@ -174,7 +175,7 @@ static struct timing threads_kernel(struct request request) {
     /* Rank 1 shares its core with a thread, and needs a moment to fall asleep in the barrier. */
     if (rank == 0) usleep(3000);
     for (size_t i = threads; i-- > 0 && rank == 0;) {
-        posters[i] = (struct poster){.request = request, .queue = i};
+        posters[i] = (struct poster){.request = request, .index = i};
         require(pthread_create(&posters[i].thread, NULL, post_writes, &posters[i]) == 0, "no thread");
     }
     for (size_t i = 0; i < threads && rank == 0; i++) pthread_join(posters[i].thread, NULL);

@@ -12,6 +12,10 @@ use crate::harness::{Layout, Prefix, Program, Scratch, tools};
 /// As in network_calls.c.
 const CALLS: [&str; 3] = ["write_notify", "empty poll", "poll that gets a write_notify"];
 
+/// The function in which a call waits for the progress thread. Valgrind makes that common, since it
+/// switches threads at the system calls that the thread makes under its lock.
+const CONTENDED: &str = "ofi::lock::Lock<T,_>::wait";
+
 const RANK_0_UNDER_CALLGRIND: &str = r#"
     [ "$GASPI_RANK" = 0 ] || exec "$1"
     exec "$0" --tool=callgrind --collect-atstart=no --compress-strings=no --fair-sched=yes \
@@ -63,8 +67,10 @@ fn keeps_to(layout: Layout, budgets: [u64; 3]) {
     for (call, budget) in CALLS.into_iter().zip(budgets) {
         let trigger = format!("Client Request: {call}\n");
         let own = dumps.iter().filter(|text| text.contains(&trigger));
+        let own = own.filter(|text| !text.contains(CONTENDED));
         let mut costs: Vec<_> = own.map(|text| read_dump(text)).collect();
-        // The median leaves out the calls that connect, run timers or meet the progress thread.
+        assert!(!costs.is_empty(), "no {call} ran without waiting for the progress thread");
+        // The median leaves out the calls that connect or run timers.
         costs.sort_by_key(|cost| cost.instructions);
         let Cost { instructions, allocations } = costs[costs.len() / 2];
         println!("{call}: {instructions} of {budget}, and {allocations} allocations");

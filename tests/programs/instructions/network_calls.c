@@ -2,9 +2,10 @@
  * Rank 1 is on the network and answers. Only calls that do not wait are counted. */
 #include "../fabric/common.h"
 
+#include <sched.h>
 #include <valgrind/callgrind.h>
 
-enum { REPETITIONS = 21, PING, PONG, NEVER };
+enum { REPETITIONS = 41, PING, PONG, NEVER };
 
 #define COLLECT(call)                                                                              \
     do {                                                                                           \
@@ -18,7 +19,10 @@ enum { REPETITIONS = 21, PING, PONG, NEVER };
  * that the next call does not pay for that. */
 static void resume_polling(void) {
     gaspi_notification_t value;
-    for (int i = 0; i < 64; i++) OK(gaspi_notify_reset(0, NEVER, &value));
+    for (int i = 0; i < 64; i++) {
+        if (i < 32) sched_yield();
+        OK(gaspi_notify_reset(0, NEVER, &value));
+    }
 }
 
 static void count_round_trip(void) {

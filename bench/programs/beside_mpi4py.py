@@ -4,6 +4,7 @@ import atexit
 import statistics
 import time
 from collections.abc import Callable
+from itertools import cycle
 
 import gaspi
 import numpy as np
@@ -29,9 +30,13 @@ def notified_put(length: int) -> Step:
 
 
 def put_and_flag(length: int) -> Step:
-    """MPI has no notification, so a second put sets a flag behind the data."""
+    """MPI has no notification, so a second put sets a flag behind the data.
+
+    The flag alternates between two values. A put may store its bytes twice, and would undo a reset.
+    """
     window = MPI.Win.Allocate(8 * (length + 1), 8, comm=COMM)
-    source, one = np.ones(length), np.ones(1)
+    source = np.ones(length)
+    sent, awaited = cycle([np.ones(1), np.zeros(1)]), cycle([1.0, 0.0])
     flag = memoryview(window.tomemory()).cast("d")  # type: ignore[arg-type]
     flag[length] = 0
     window.Lock_all()
@@ -41,14 +46,14 @@ def put_and_flag(length: int) -> Step:
     def send() -> None:
         window.Put(source, PEER)
         window.Flush(PEER)
-        window.Put(one, PEER, length)
+        window.Put(next(sent), PEER, length)
         window.Flush(PEER)
 
     def receive() -> None:
-        while not flag[length]:
+        value = next(awaited)
+        while flag[length] != value:
             window.Sync()
             COMM.Iprobe()
-        flag[length] = 0
 
     return ping_pong(send, receive)
 

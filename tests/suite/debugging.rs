@@ -13,13 +13,14 @@ fn suppressions(tool: &str) -> String {
 fn valgrind(site: &Site) {
     let Some(valgrind) = tools::program("valgrind") else { return };
     let program = Program::c(EXCHANGE).build();
-    let options = "--quiet --error-exitcode=9 --fair-sched=yes --leak-check=full --num-callers=40";
+    // An error status would make the launcher end the other rank early, with memory still in use.
+    let options = "--quiet --fair-sched=yes --leak-check=full --num-callers=40";
     let job = || {
         let job = site.job(2, &valgrind).args(options.split(' '));
         job.arg(format!("--{}", suppressions("valgrind"))).arg(&program)
     };
     // Valgrind is slow, so one run shows both: it finds the mistake, and nothing else.
-    let output = job().arg("overrun").fails();
+    let output = job().arg("overrun").succeeds();
     let reports = output.stderr.lines().filter(|line| line.contains("==    at 0x"));
     let places: Vec<_> = reports.filter(|line| !line.contains(": malloc (")).collect();
     output.assert_stderr("Invalid write of size 1");

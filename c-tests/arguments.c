@@ -316,7 +316,7 @@ CASE(only_the_low_bits_of_an_id_count, 1, 0) {
 }
 
 /* A forked child is in no job, so its abort ends no rank. */
-CASE(an_abort_keeps_the_low_bits_of_its_status, 1, 0) {
+CASE(an_abort_keeps_the_low_bits_of_its_status, 1, FORKS) {
     int status;
     fflush(stdout);
     pid_t child = fork();

@@ -214,7 +214,7 @@ CASE(every_descriptor_closes_on_exec, 1, OWN_JOB) {
     }
 }
 
-CASE(fork_and_system_harm_neither_side, 1, OWN_JOB) {
+CASE(fork_and_system_harm_neither_side, 1, OWN_JOB | FORKS) {
     start();
     use_everything();
     for (int round = 0; round < 3; round++) {
@@ -235,7 +235,7 @@ CASE(fork_and_system_harm_neither_side, 1, OWN_JOB) {
     }
 }
 
-CASE(a_living_child_does_not_hide_a_death, 2, DEATHS) {
+CASE(a_living_child_does_not_hide_a_death, 2, DEATHS | FORKS) {
     start();
     use_everything();
     meet();

@@ -54,6 +54,8 @@ enum trait {
     LARGE = 8,
     /* It runs only when named, because it takes long or needs special surroundings. */
     ON_REQUEST = 16,
+    /* It forks while the library's threads run. */
+    FORKS = 32,
 };
 
 struct test_case {

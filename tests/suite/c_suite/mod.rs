@@ -7,7 +7,7 @@ mod runner;
 use std::collections::BTreeSet;
 use std::{env, fs};
 
-pub use runner::{DEATHS, DOWN, LARGE, ON_REQUEST, OWN_JOB, Suite};
+pub use runner::{DEATHS, DOWN, FORKS, LARGE, ON_REQUEST, OWN_JOB, Suite};
 
 use crate::harness::{Layout, Prefix, Site, tools};
 use crate::in_layouts;
@@ -111,8 +111,7 @@ fn valgrind_finds_no_error() {
         --show-leak-kinds=definite --errors-for-leak-kinds=definite";
     let command = [valgrind.to_str().unwrap()].into_iter().chain(options.split(' '));
     // A forked child has none of its parent's threads, so the blocks that they own look lost there.
-    let forking = ["arguments.an_abort_keeps_the_low_bits_of_its_status"];
-    let suite = Suite::new().except(forking).without(LARGE | DEATHS).under(command);
+    let suite = Suite::new().without(LARGE | DEATHS | FORKS).under(command);
     // Valgrind takes most of a second to start, so cases with a job of their own are left to a
     // longer run.
     let whole = env::var_os("C_TESTS_LONG").is_some();

@@ -14,6 +14,7 @@ pub const OWN_JOB: u32 = 2;
 pub const DEATHS: u32 = 4;
 pub const LARGE: u32 = 8;
 pub const ON_REQUEST: u32 = 16;
+pub const FORKS: u32 = 32;
 
 /// The ranks have a watchdog for each case. This one is for a job that cannot even run that.
 const WATCHDOG: Duration = Duration::from_secs(1800);

@@ -6,6 +6,8 @@ set -uo pipefail
 
 mkdir -p build
 log=build/test.log
+is_whole_run=true
+(($# == 0)) || is_whole_run=false
 
 build() {
     make --no-print-directory all && "$CARGO" test --quiet --locked --no-run --test suite
@@ -29,7 +31,7 @@ python_tests() {
 build &
 first_build=$!
 stage tools install_tools
-if (($# == 0)); then
+if $is_whole_run; then
     # These depend on no timing, and use the time that the other stages leave. Their own target
     # folders keep them from holding a lock of cargo's that another stage needs.
     stage_in_background lint logged env CARGO_TARGET_DIR="$CARGO_TARGET_DIR/lint" scripts/lint.sh
@@ -42,7 +44,7 @@ stage build build || {
     join_background_stages
     exit 1
 }
-if (($# == 0)); then
+if $is_whole_run; then
     stage "unit tests" logged "$CARGO" test --locked --lib
     for manifest in $(other_crates); do
         grep -rqF --include='*.rs' '#[test]' "${manifest%/*}" &&
@@ -57,7 +59,7 @@ if [[ -v CI && ! -v GASPI_RS_TEST_PREFIX ]]; then
     stage install make --no-print-directory install PREFIX="$GASPI_RS_TEST_PREFIX" || exit
 fi
 suite=(logged "$CARGO" test --locked --test suite -- --test-threads $(($(nproc) + 1)))
-if (($# == 0)); then
+if $is_whole_run; then
     # The emulated machine leaves a core free, so it goes first, beside the background stages.
     stage "tests on verbs" "${suite[@]}" verbs::
     stage "integration tests" "${suite[@]}" --skip verbs::
@@ -65,6 +67,6 @@ else
     stage "integration tests" "${suite[@]}" "$@"
 fi
 join_background_stages
-(($# > 0)) || stage "Python tests" python_tests
+if $is_whole_run; then stage "Python tests" python_tests; fi
 grep -o 'SKIPPED .*' "$log" | sort -u
 finish

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 /// A thread that finds a lock taken leaves it alone for this long, a few times, before it sleeps.
@@ -118,8 +118,7 @@ impl<T, const KIND: u8> Lock<T, KIND> {
             }
             self.value.try_lock().ok()
         };
-        let block = || self.value.lock().unwrap_or_else(PoisonError::into_inner);
-        let held = (0..RETRIES).find_map(retry).unwrap_or_else(block);
+        let held = (0..RETRIES).find_map(retry).unwrap_or_else(|| crate::sync::lock(&self.value));
         self.waiting.fetch_sub(1, Relaxed);
         held
     }

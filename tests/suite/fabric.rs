@@ -24,7 +24,11 @@ fn job(site: &Site, ranks: usize, name: &str, variables: Variables) -> Run {
     site.job(ranks, program(name)).with(|command| command.envs(variables.iter().copied()))
 }
 
-/// `FABRIC_SEEDS=N` makes it a longer campaign.
+/// `FABRIC_SEEDS=N` makes the random tests a longer campaign.
+fn seeds() -> usize {
+    std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap())
+}
+
 fn keeps_the_rules(layout: Layout, variables: Variables) {
     let Some(site) = layout.site() else { return };
     let chapters = ["transfers", "notifications", "atomics", "bound.heap", "reductions"];
@@ -33,8 +37,7 @@ fn keeps_the_rules(layout: Layout, variables: Variables) {
     let is_unordered = variables.iter().any(|(name, _)| *name == ORDERING);
     let suite = if is_unordered { suite.env("C_TESTS_SCALE", "10") } else { suite };
     variables.iter().fold(suite, |suite, (name, value)| suite.env(name, value)).run(&site, 2);
-    let seeds = std::env::var("FABRIC_SEEDS").map_or(1, |text| text.parse().unwrap());
-    for seed in 1..=seeds {
+    for seed in 1..=seeds() {
         let order = job(&site, 2 + seed % 2, "order", variables);
         assert_eq!(order.arg(seed.to_string()).arg("12").succeeds().stderr, "");
         assert_eq!(job(&site, 2, "flow", variables).arg("withdrawn").succeeds().stdout, "");
@@ -107,11 +110,38 @@ fn purge_delete_and_term_keep_their_promises_on_both_paths() {
     job(&site, 2, "loss", RMA_PATH).arg("unconfirmed").succeeds();
 }
 
-#[test]
-fn no_notification_follows_a_write_that_a_reset_has_lost() {
-    let Some(site) = Layout::CondaFabric.site() else { return };
-    job(&site, 2, "loss", SHORT_TIMEOUT).arg("reset").succeeds().assert_stderr("counts as dead");
+/// Runs a case of `resets.c`. The launcher forgives a rank that counts as dead, whatever its status.
+fn with_resets(site: &Site, arguments: &[&str]) -> Output {
+    let output = job(site, 2, "resets", SHORT_TIMEOUT).args(arguments).succeeds();
+    assert_eq!(output.stdout, "done\ndone\n", "{arguments:?}\n{output}");
+    output
 }
+
+fn a_loss_in_a_reset_is_found_and_no_notification_follows_it(site: &Site) {
+    for case in ["lost_write", "dead_socket", "late_notice"] {
+        with_resets(site, &[case]).assert_stderr("counts as dead");
+    }
+    with_resets(site, &["lost_credits"]);
+}
+in_layouts!(
+    a_loss_in_a_reset_is_found_and_no_notification_follows_it: debian = Fabric,
+    conda = CondaFabric,
+);
+
+fn random_resets_cause_no_hang_and_no_wrong_data(site: &Site) {
+    for seed in 1..=4 * seeds() {
+        with_resets(site, &["random", &seed.to_string()]);
+    }
+}
+in_layouts!(random_resets_cause_no_hang_and_no_wrong_data: debian = Fabric, conda = CondaFabric);
+
+/// Which end refuses a new connection depends on their addresses, so each rank has a turn.
+fn a_reset_that_only_one_end_sees_causes_no_hang(site: &Site) {
+    for sender in ["0", "1"] {
+        with_resets(site, &["half_open", sender]);
+    }
+}
+in_layouts!(a_reset_that_only_one_end_sees_causes_no_hang: debian = Hosts(2), conda = CondaHosts(2));
 
 #[test]
 fn a_rank_that_ends_during_an_outage_still_delivers() {

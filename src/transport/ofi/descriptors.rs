@@ -1,14 +1,16 @@
-//! The provider's descriptors. libfabric neither closes them on exec nor says when they run out.
+//! The provider's descriptors. libfabric does not close them on exec, keep its TCP connections
+//! alive, or say when descriptors run out.
 
 use std::collections::HashSet;
 use std::ffi::c_int;
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
+use rustix::net::sockopt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Result;
@@ -71,6 +73,18 @@ fn set_cloexec(descriptor: RawFd) {
     unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
 }
 
+/// Lets an idle end find out that the other has been reset. Until then its provider may refuse the
+/// other's new connection. An outage is left to the failure detector, which gives up much sooner.
+fn keep_alive(socket: BorrowedFd<'_>, link_timeout: Duration) -> Result<(), Errno> {
+    /// The most that Linux allows.
+    const UNANSWERED_MAX: u32 = 127;
+    let period = link_timeout.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    sockopt::set_tcp_keepidle(socket, period)?;
+    sockopt::set_tcp_keepintvl(socket, period)?;
+    sockopt::set_tcp_keepcnt(socket, UNANSWERED_MAX)?;
+    sockopt::set_socket_keepalive(socket, true)
+}
+
 /// The port and the IP address in a `sockaddr`.
 type SocketName = Vec<u8>;
 
@@ -90,12 +104,13 @@ pub struct Sockets {
     endpoints: Mutex<HashSet<SocketName>>,
     /// Held during a scan. The time spent scanning has been paid off by then.
     paid_until: Mutex<Instant>,
+    link_timeout: Duration,
 }
 
 impl Sockets {
-    pub fn new() -> Self {
+    pub fn new(link_timeout: Duration) -> Self {
         let (endpoints, paid_until) = (Mutex::default(), Mutex::new(Instant::now()));
-        Self { scan_due: AtomicBool::new(false), endpoints, paid_until }
+        Self { scan_due: AtomicBool::new(false), endpoints, paid_until, link_timeout }
     }
 
     pub fn add_endpoint(&self, name: &[u8]) {
@@ -111,7 +126,7 @@ impl Sockets {
         self.scan_due.load(Relaxed)
     }
 
-    /// Marks the new sockets, or leaves that for later: with thousands of peers, one scan serves
+    /// Sets up the new sockets, or leaves that for later: with thousands of peers, one scan serves
     /// many. The caller holds no lock of the transport.
     #[cold]
     pub fn scan(&self) {
@@ -132,6 +147,10 @@ impl Sockets {
             });
             if is_ours {
                 set_cloexec(descriptor);
+                // SAFETY: it was open a moment ago. If the provider has closed it since, the calls
+                // fail, or at worst turn keep-alives on for another socket.
+                let socket = unsafe { BorrowedFd::borrow_raw(descriptor) };
+                let _ = keep_alive(socket, self.link_timeout);
             }
         }
         *paid_until = start.max(*paid_until) + 10 * start.elapsed();

@@ -62,7 +62,7 @@ impl Fabric {
         let (Endpoints { packets, rails, .. }, directory, ports) =
             open::join(session, device, &listener.record())?;
         let (directory, link_timeout) = (Arc::new(directory), settings::LINK_TIMEOUT.get()?);
-        let (alarm, sockets) = (Arc::new(Alarm::new()?), Arc::new(Sockets::new()));
+        let (alarm, sockets) = (Arc::new(Alarm::new()?), Arc::new(Sockets::new(link_timeout)));
         sockets.add_endpoint(&packets.raw().name()?);
         let (peers, handler) = ((directory.clone(), sockets.clone()), Arc::downgrade(&handler));
         let messenger =

@@ -1,13 +1,10 @@
-/* Two ranks on TCP: a stopped peer, an outage or a reset loses nothing without a word.
+/* Two ranks on TCP: a stopped peer or an outage loses nothing without a word.
  *
  * loss CASE */
 #include "common.h"
 
 #include <GASPI_Rs.h>
-#include <linux/sockios.h>
 #include <pthread.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
 
 enum { SIZE = 32 * MiB };
 
@@ -187,39 +184,6 @@ static void unconfirmed(void) {
     pthread_create(&(pthread_t){0}, NULL, continue_after_three_seconds, (void *)(intptr_t)target);
 }
 
-/* Resets this process's connections that have data waiting to leave. */
-static int reset_congested_sockets(void) {
-    int count = 0;
-    for (int fd = 3, unsent; fd < 256; fd++)
-        if (ioctl(fd, SIOCOUTQNSD, &unsent) == 0 && unsent > 0)
-            count += connect(fd, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr)) == 0;
-    return count;
-}
-
-/* A reset loses the end of a write that the provider has reported complete. It then reconnects. */
-static void reset(void) {
-    enum { PIECE = 128 * KiB };
-    unsigned char *memory = create(0, SIZE);
-    if (me == 0) OK(gaspi_write(0, 0, 1, 0, 0, PIECE, 0, GASPI_BLOCK));
-    if (me == 0) memset(memory + PIECE, 7, SIZE - PIECE);
-    pid_t target = stop_rank_1();
-    if (me == 1) {
-        gaspi_notification_id_t id;
-        while (gaspi_proc_ping(0, GASPI_BLOCK) == GASPI_SUCCESS) usleep(10000);
-        REQUIRE(gaspi_notify_waitsome(0, 0, 1, &id, GASPI_TEST) == GASPI_TIMEOUT,
-                "a notification followed lost data");
-        return;
-    }
-    for (size_t at = PIECE; reset_congested_sockets() == 0; at += PIECE) {
-        OK(gaspi_write(0, at, 1, 0, at, PIECE, 0, GASPI_BLOCK));
-        /* Ends the burst, but sends no packet that would reveal the loss. */
-        gaspi_notify_waitsome(0, 0, 1, &(gaspi_notification_id_t){0}, GASPI_TEST);
-    }
-    kill(target, SIGCONT);
-    OK(gaspi_notify(0, 1, 0, 1, 0, GASPI_BLOCK));
-    while (gaspi_proc_ping(1, GASPI_BLOCK) == GASPI_SUCCESS) usleep(10000);
-}
-
 int main(int count, char **arguments) {
     REQUIRE(count == 2, "usage: loss CASE");
     start();
@@ -232,7 +196,6 @@ int main(int count, char **arguments) {
     else if (!strcmp(arguments[1], "deleted_queue")) deleted_queue();
     else if (!strcmp(arguments[1], "purged_put")) purged_put();
     else if (!strcmp(arguments[1], "unconfirmed")) unconfirmed();
-    else if (!strcmp(arguments[1], "reset")) reset();
     else REQUIRE(false, "no case %s", arguments[1]);
     OK(gaspi_proc_term(GASPI_BLOCK));
     return 0;

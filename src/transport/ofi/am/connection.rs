@@ -64,6 +64,7 @@ pub struct Connection {
     told: u64,
     told_in_sequence: u64,
     acknowledge_now: bool,
+    probe_now: bool,
 
     /// The provider asked to be tried again.
     must_retry: bool,
@@ -216,7 +217,7 @@ impl Connection {
     /// Whether [`Connection::flush`] has anything to do before the delayed acknowledgements.
     #[inline(always)]
     pub fn needs_flush(&self) -> bool {
-        self.has_data() || self.acknowledge_now || self.handshake.due().is_some()
+        self.has_data() || self.acknowledge_now || self.probe_now || self.handshake.due().is_some()
     }
 
     /// Whether the peer must be told something before long, if no packet leaves anyway.
@@ -276,6 +277,16 @@ impl Connection {
         self.acknowledge_now |= kind == Kind::Urgent || self.handled - self.told >= WINDOW / 2;
     }
 
+    /// The next flush sends a [`Kind::Probe`]. A handshake repeats its own packets.
+    pub fn request_probe(&mut self) {
+        self.probe_now = self.is_open();
+    }
+
+    /// The next flush acknowledges, even if that has been done, since it may have been lost.
+    pub fn answer_probe(&mut self) {
+        self.acknowledge_now = true;
+    }
+
     /// Says whether this is the first deferred record.
     pub fn start_deferring(&mut self) -> bool {
         !std::mem::replace(&mut self.defers, true)
@@ -303,6 +314,9 @@ impl Connection {
         self.acknowledge_now |= delayed_acks && self.handled > self.told;
         if self.acknowledge_now && self.closed.is_none() {
             self.send_header(endpoint, Kind::Ack);
+        }
+        if self.probe_now && self.closed.is_none() {
+            self.probe_now = !self.send_header(endpoint, Kind::Probe);
         }
     }
 
@@ -362,7 +376,7 @@ impl Connection {
         let (sequence, handled) = (count.unwrap_or(self.next as u32), self.handled as u32);
         let (writes, defers) = (self.writes_before, self.defers);
         Header { token, from, kind, sequence, handled, writes, defers }.encode(packet.bytes_mut());
-        if let Err((error, packet)) = endpoint.send(rank, address, packet) {
+        if let Err((error, packet)) = endpoint.send((rank, address), packet, kind == Kind::Probe) {
             self.note_refusal(endpoint, error);
             return Err(packet);
         }

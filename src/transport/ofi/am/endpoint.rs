@@ -176,15 +176,16 @@ impl PacketEndpoint {
         Ok(())
     }
 
-    /// Gives the packet back if the provider does not take it.
+    /// Gives the packet back if the provider does not take it. A small one is injected, so its
+    /// failure goes unreported, unless it `needs_completion`.
     #[inline(always)]
     pub fn send(
         &mut self,
-        rank: Rank,
-        peer: u64,
+        (rank, peer): (Rank, u64),
         packet: Buffer,
+        needs_completion: bool,
     ) -> Result<(), (PostError, Buffer)> {
-        if packet.bytes().len() <= self.inject_size {
+        if packet.bytes().len() <= self.inject_size && !needs_completion {
             if let Err(error) = self.endpoint.inject(packet.bytes(), peer) {
                 return Err((error, packet));
             }

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use super::connection::{Closed, Connection};
+use super::connection::Closed;
+use super::sender::Sender;
 
-/// How often a peer is told that this rank has given up on it. Two such peers answer each other.
+/// How often a peer is told, unasked, that this rank has given up on it. A notice can get lost too.
 const DISCONNECT_NOTICES_MAX: u8 = 8;
 
 /// What a check has found.
 pub enum Finding {
     /// This rank must give up on the peer, for this reason.
     Lost(String),
-    /// The peer has not answered for the link timeout. It is reported once.
-    Silent,
+    /// The peer has not answered for the link timeout, and is due a probe. That is found again
+    /// whenever the silence has doubled, so that probes do not pile up for a stopped rank.
+    Silent { is_news: bool },
 }
 
 /// What the checks remember of a peer. Waiting is counted in checks, not by the clock, so that the
@@ -21,19 +23,20 @@ pub enum Finding {
 pub struct Health {
     /// The notices that are left, once this rank has given up on the peer.
     disconnect_notices: Option<u8>,
-    acknowledged: u64,
+    progress: u64,
     handled: u64,
     failed_for: Duration,
     silent_for: Duration,
     gap_for: Duration,
-    has_warned: bool,
+    /// How long the silence had lasted at the latest probe.
+    probed_after: Duration,
 }
 
 impl Health {
-    /// `has_gap` says that a packet waits for an earlier packet or write.
+    /// `has_gap` says that something which the peer has sent is missing.
     pub fn check(
         &mut self,
-        connection: &Connection,
+        sender: &Sender,
         has_gap: bool,
         (period, timeout): (Duration, Duration),
     ) -> Option<Finding> {
@@ -42,22 +45,25 @@ impl Health {
             *total > timeout
         };
         // The failure detector has had its time to say that the peer has gone.
-        if let Some(Closed::Failed(cause)) = connection.closed()
+        if let Some(Closed::Failed(cause)) = sender.connection.closed()
             && lasts(&mut self.failed_for, true)
         {
             return Some(Finding::Lost(cause.clone()));
         }
-        let (handled, acknowledged) = (connection.handled(), connection.acknowledged());
+        let (handled, progress) = (sender.connection.handled(), sender.progress());
         let is_stalled = std::mem::replace(&mut self.handled, handled) == handled;
         if lasts(&mut self.gap_for, is_stalled && has_gap) {
             return Some(Finding::Lost("the connection lost data".into()));
         }
-        let is_unmoved = std::mem::replace(&mut self.acknowledged, acknowledged) == acknowledged;
-        let is_waiting = connection.closed().is_none()
-            && (connection.must_retry() || acknowledged < connection.next());
-        let is_silent = lasts(&mut self.silent_for, is_unmoved && is_waiting);
-        let has_warned = std::mem::replace(&mut self.has_warned, is_silent);
-        (is_silent && !has_warned).then_some(Finding::Silent)
+        let is_unmoved = std::mem::replace(&mut self.progress, progress) == progress;
+        if !lasts(&mut self.silent_for, is_unmoved && sender.waits_for_peer()) {
+            self.probed_after = Duration::ZERO;
+            return None;
+        }
+        (self.silent_for >= 2 * self.probed_after).then(|| {
+            let is_news = std::mem::replace(&mut self.probed_after, self.silent_for).is_zero();
+            Finding::Silent { is_news }
+        })
     }
 
     pub fn note_disconnect(&mut self) {
@@ -69,8 +75,17 @@ impl Health {
         self.disconnect_notices.is_some()
     }
 
-    pub fn take_disconnect_notice(&mut self) -> bool {
-        let left = self.disconnect_notices.as_mut().filter(|left| **left > 0);
-        left.map(|left| *left -= 1).is_some()
+    pub fn owes_disconnect_notice(&self) -> bool {
+        self.disconnect_notices.is_some_and(|left| left > 0)
+    }
+
+    /// Only those count that the provider has taken: it refuses them while it reconnects.
+    pub fn note_disconnect_notice(&mut self) {
+        self.disconnect_notices = self.disconnect_notices.map(|left| left.saturating_sub(1));
+    }
+
+    /// The peer has gone, and needs no more notices.
+    pub fn note_peer_gone(&mut self) {
+        self.disconnect_notices = self.disconnect_notices.and(Some(0));
     }
 }

@@ -62,6 +62,10 @@ impl Traffic {
         Self { keys, ..Self::default() }
     }
 
+    pub fn has_chunks_in_flight(&self) -> bool {
+        self.chunks_in_flight > 0
+    }
+
     pub fn note_chunk_done(&mut self) {
         self.chunks_in_flight -= 1;
     }

@@ -41,6 +41,9 @@ pub enum Kind {
     Disconnect,
     /// Opens the connection. Its count stands in place of the sequence number.
     Handshake,
+    /// Asks a silent receiver to acknowledge, and shows it the number of the next packet, so that it
+    /// notices if the last ones were lost. It takes no credit, since those may have taken them all.
+    Probe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +80,8 @@ impl Header {
     /// Splits a packet into its header and its records.
     #[inline]
     pub fn parse(mut packet: &[u8]) -> Option<(Self, &[u8])> {
-        const KINDS: [Kind; 5] =
-            [Kind::Sequenced, Kind::Urgent, Kind::Ack, Kind::Disconnect, Kind::Handshake];
+        use Kind::*;
+        const KINDS: [Kind; 6] = [Sequenced, Urgent, Ack, Disconnect, Handshake, Probe];
         let input = &mut packet;
         let header = Self {
             token: Wire::take(input)?,

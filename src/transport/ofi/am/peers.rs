@@ -117,7 +117,6 @@ impl Peers {
             return None;
         }
         if self.directory.state(rank) != PeerState::Present {
-            self.repeat_disconnect(resources, rank);
             return None;
         }
         if !self.exits.is_empty() {
@@ -221,6 +220,8 @@ impl Peers {
             if let Some(peer) = &mut self.table[usize::from(rank)] {
                 peer.sender.connection.note_peer_gone(&mut resources.endpoint);
             }
+        } else if let Some(peer) = &mut self.table[usize::from(rank)] {
+            peer.health.note_peer_gone();
         }
     }
 
@@ -259,14 +260,17 @@ impl Peers {
         log::line(format_args!("{} now counts as dead: {cause}", self.directory.describe(rank)));
         self.get(resources, rank).health.note_disconnect();
         self.mark_gone(resources, rank, PeerState::Dead);
-        self.repeat_disconnect(resources, rank);
+        self.notify_if_disconnected(resources, rank);
     }
 
-    fn repeat_disconnect(&mut self, resources: &mut Resources, rank: Rank) {
-        if let Some(peer) = &mut self.table[usize::from(rank)]
-            && peer.health.take_disconnect_notice()
+    /// If this rank has given up on `rank`, it tells it so.
+    #[cold]
+    pub fn notify_if_disconnected(&mut self, resources: &mut Resources, rank: Rank) {
+        if let Some(Some(peer)) = self.table.get_mut(usize::from(rank))
+            && peer.is_disconnected()
+            && peer.sender.connection.send_header(&mut resources.endpoint, Kind::Disconnect)
         {
-            peer.sender.connection.send_header(&mut resources.endpoint, Kind::Disconnect);
+            peer.health.note_disconnect_notice();
         }
     }
 
@@ -281,34 +285,40 @@ impl Peers {
         for index in 0..self.contacted.len() {
             let rank = self.contacted[index];
             if self.directory.state(rank) != PeerState::Present {
-                self.repeat_disconnect(resources, rank);
+                if self.get(resources, rank).health.owes_disconnect_notice() {
+                    self.notify_if_disconnected(resources, rank);
+                }
                 continue;
             }
             let peer = self.get(resources, rank);
-            let (connection, has_gap) =
-                (&mut peer.sender.connection, peer.receiver.reorder.has_gap());
-            match peer.health.check(connection, has_gap, (period, timeout)) {
+            let has_gap = peer.receiver.reorder.has_gap(peer.sender.connection.handled());
+            match peer.health.check(&peer.sender, has_gap, (period, timeout)) {
                 None => {}
                 Some(Finding::Lost(cause)) => {
                     self.disconnect(resources, rank, &cause);
                     has_given_up = true;
                 }
-                Some(Finding::Silent) => {
-                    // If the last packet was lost, one more shows the peer the gap.
-                    connection.await_acknowledgement(connection.next() + 1);
-                    let guess = match peer.has_answered {
-                        true => "it may be stopped",
-                        false => "it may be stopped, or unreachable on this interface",
-                    };
-                    let (who, network) =
-                        (self.directory.describe(rank), &self.directory.description);
-                    log::line(format_args!(
-                        "{who} has not answered for {timeout:?} ({network}): {guess}; still waiting"
-                    ));
+                Some(Finding::Silent { is_news }) => {
+                    peer.sender.connection.request_probe();
+                    let has_answered = peer.has_answered;
                     self.flush_later(rank);
+                    if is_news {
+                        self.report_silence(rank, has_answered, timeout);
+                    }
                 }
             }
         }
         has_given_up
+    }
+
+    fn report_silence(&self, rank: Rank, has_answered: bool, timeout: Duration) {
+        let guess = match has_answered {
+            true => "it may be stopped",
+            false => "it may be stopped, or unreachable on this interface",
+        };
+        let (who, network) = (self.directory.describe(rank), &self.directory.description);
+        log::line(format_args!(
+            "{who} has not answered for {timeout:?} ({network}): {guess}; still waiting"
+        ));
     }
 }

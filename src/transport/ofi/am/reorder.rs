@@ -12,6 +12,8 @@ pub struct ReorderBuffer {
     early: Vec<(Header, Vec<u8>)>,
     /// For each packet in the window, the RMA writes before it that have landed.
     landed: [u16; WINDOW as usize],
+    /// The number of packets that the peer had sent when it last probed.
+    announced: u64,
 }
 
 impl ReorderBuffer {
@@ -54,9 +56,17 @@ impl ReorderBuffer {
         self.early.iter().any(|(early, _)| early.sequence == sequence)
     }
 
-    /// Whether a packet waits for an earlier packet or write.
-    pub fn has_gap(&self) -> bool {
-        !self.early.is_empty()
+    /// Takes the sequence number of a probe. One that later packets have overtaken says nothing.
+    pub fn note_probe(&mut self, handled: u64, sequence: u32) {
+        let ahead = u64::from(sequence.wrapping_sub(handled as u32));
+        if ahead <= WINDOW {
+            self.announced = self.announced.max(handled + ahead);
+        }
+    }
+
+    /// Whether a packet or a write that the peer is known to have sent is missing.
+    pub fn has_gap(&self, handled: u64) -> bool {
+        !self.early.is_empty() || handled < self.announced
     }
 }
 
@@ -124,7 +134,7 @@ mod tests {
     fn repeated_packets_and_those_beyond_the_credits_are_refused() {
         let mut buffer = ReorderBuffer::default();
         assert_eq!(buffer.admit(5, header(7, 0), &[]), Ok(false));
-        assert!(buffer.has_gap());
+        assert!(buffer.has_gap(5));
         for sequence in [4, 7, 5 + WINDOW] {
             assert_eq!(buffer.admit(5, header(sequence, 0), &[]), Err(Violation));
         }
@@ -135,6 +145,16 @@ mod tests {
         let mut buffer = ReorderBuffer::default();
         buffer.note_write(0);
         assert_eq!(buffer.admit(0, header(0, 2), &[]), Ok(false));
-        assert!(buffer.take_next(0).is_none() && buffer.has_gap());
+        assert!(buffer.take_next(0).is_none() && buffer.has_gap(0));
+    }
+
+    #[test]
+    fn a_probe_shows_missing_packets_unless_it_is_stale() {
+        let (mut buffer, handled) = (ReorderBuffer::default(), (1 << 32) - 1);
+        buffer.note_probe(handled, (handled - 1) as u32);
+        buffer.note_probe(handled, handled as u32);
+        assert!(!buffer.has_gap(handled));
+        buffer.note_probe(handled, (handled + WINDOW) as u32);
+        assert!(buffer.has_gap(handled + WINDOW - 1) && !buffer.has_gap(handled + WINDOW));
     }
 }

@@ -269,6 +269,15 @@ impl Sender {
             || self.queues.iter().filter(is_request).any(|tx| !tx.backlog.is_empty())
     }
 
+    /// Whether something has been started, or tried, that the peer has yet to take.
+    pub fn waits_for_peer(&self) -> bool {
+        let connection = &self.connection;
+        connection.closed().is_none()
+            && (connection.must_retry()
+                || connection.acknowledged() < connection.next()
+                || self.traffic.has_chunks_in_flight())
+    }
+
     /// Grows whenever the peer takes something.
     pub fn progress(&self) -> u64 {
         self.connection.acknowledged() + self.queues.iter().map(TxQueue::next_transfer).sum::<u64>()

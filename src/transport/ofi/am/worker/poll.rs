@@ -69,12 +69,24 @@ impl Worker {
     #[inline(always)]
     pub fn admit(&mut self, header: Header, body: &[u8]) -> bool {
         let (rank, resources) = (header.from, &mut self.resources);
-        let peer =
-            (header.token == self.directory.token).then(|| self.peers.hear_from(resources, rank));
-        let Some(peer) = peer.flatten() else { return false };
+        if header.token != self.directory.token {
+            return false;
+        }
+        let Some(peer) = self.peers.hear_from(resources, rank) else {
+            // Two ranks that have given up on each other must not answer each other for ever.
+            if header.kind != Kind::Disconnect {
+                self.peers.notify_if_disconnected(resources, rank);
+            }
+            return false;
+        };
         peer.sender.receive_header(&header);
         let cause = match header.kind {
             Kind::Ack | Kind::Handshake => return false,
+            Kind::Probe => {
+                peer.receiver.reorder.note_probe(peer.sender.connection.handled(), header.sequence);
+                peer.sender.connection.answer_probe();
+                return false;
+            }
             Kind::Disconnect => "it has given up on this rank",
             Kind::Sequenced | Kind::Urgent => {
                 match peer.receiver.reorder.admit(peer.sender.connection.handled(), header, body) {

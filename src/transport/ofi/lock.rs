@@ -105,7 +105,7 @@ impl<T, const KIND: u8> Lock<T, KIND> {
     #[inline(always)]
     fn acquire(&self) -> Option<Held<'_, T, KIND>> {
         let entered = Entered::new()?;
-        Some((self.value.try_lock().unwrap_or_else(|_| self.wait()), entered))
+        Some((self.value.try_lock().ok().unwrap_or_else(|| self.wait()), entered))
     }
 
     #[cold]

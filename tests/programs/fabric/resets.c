@@ -45,7 +45,14 @@ static void reset(int fd, enum seen_by seen_by) {
 
 static bool peer_is_present(void) { return gaspi_proc_ping(peer, GASPI_BLOCK) == GASPI_SUCCESS; }
 
-/* False if the peer counts as dead, or has left, without having set the notification. */
+/* Unlike a ping, this sends nothing. */
+static bool peer_is_known_dead(void) {
+    gaspi_state_t states[2];
+    OK(gaspi_state_vec_get(states));
+    return states[peer] == GASPI_STATE_CORRUPT;
+}
+
+/* False if the peer counts as dead and has not set the notification. */
 static bool arrives(gaspi_notification_id_t id) {
     for (bool may_come = true; may_come;) {
         may_come = peer_is_present();
@@ -63,6 +70,8 @@ static void connect_ranks(void) {
     if (me == 0) OK(gaspi_write(0, 0, 1, 0, 0, PIECE, 0, GASPI_BLOCK));
     OK(gaspi_wait(0, GASPI_BLOCK));
     barrier();
+    /* The kernel could otherwise let the buffer grow until it holds all that has credits. */
+    if (me == 1) setsockopt(data_socket(), SOL_SOCKET, SO_RCVBUF, &(int){PIECE}, sizeof(int));
     if (me == 1) OK(gaspi_notify(0, 0, READY, 1, 0, GASPI_BLOCK));
     else await(0, READY);
 }
@@ -74,7 +83,7 @@ static void lost_write(enum seen_by seen_by) {
         stop_process(peer_pid);
         for (size_t at = 0; unsent < 2 * PIECE; at += PIECE) {
             OK(gaspi_write(0, at, 1, 0, at, PIECE, 0, GASPI_BLOCK));
-            /* Ends the burst, but sends no packet that would reveal the loss. */
+            /* Ends the burst. Unlike a wait, it asks for no acknowledgement. */
             gaspi_notify_waitsome(0, DATA, 1, &(gaspi_notification_id_t){0}, GASPI_TEST);
             REQUIRE(ioctl(fd, SIOCOUTQNSD, &unsent) == 0, "no socket");
         }
@@ -104,7 +113,7 @@ static void lost_credits(void) {
 /* Rank 0 gives up on rank 1, which stays stopped for a long time and then only waits. */
 static void late_notice(void) {
     if (me == 1) {
-        REQUIRE(!arrives(DATA), "a notification followed lost data");
+        while (!peer_is_known_dead()) usleep(10000);
         return;
     }
     stop_process(peer_pid);
@@ -131,9 +140,7 @@ static void half_open(gaspi_rank_t sender) {
         OK(gaspi_notify(0, peer, ANSWER, 1, 0, GASPI_BLOCK));
     } else {
         /* On a busy machine the notification can have met the old socket. */
-        gaspi_state_t states[2];
-        OK(gaspi_state_vec_get(states));
-        REQUIRE(states[peer] == GASPI_STATE_CORRUPT, "the reset went unnoticed");
+        REQUIRE(peer_is_known_dead(), "the reset went unnoticed");
     }
 }
 
@@ -188,9 +195,8 @@ int main(int count, char **arguments) {
     else if (!strcmp(arguments[1], "half_open")) half_open(number % 2);
     else if (!strcmp(arguments[1], "random")) random_resets(number);
     else REQUIRE(false, "no case %s", arguments[1]);
-    /* After a loss it ends without term, which a ping tells from a live rank. */
-    if (peer_is_present()) gaspi_proc_term(GASPI_BLOCK);
     /* The launcher forgives the status of a rank that counts as dead, so the test reads this. */
     puts("done");
+    /* There is no term, since the peer could not tell a rank that has left from a slow one. */
     return 0;
 }

@@ -5,15 +5,18 @@ use std::time::Duration;
 use super::connection::Closed;
 use super::sender::Sender;
 
-/// How often a peer is told, unasked, that this rank has given up on it. A notice can get lost too.
+/// A notice that this rank has given up on a peer can get lost too, so the checks repeat it until
+/// this many have left.
 const DISCONNECT_NOTICES_MAX: u8 = 8;
+/// The longest pause between two probes, in link timeouts.
+const PROBE_PAUSE_MAX: u32 = 16;
 
 /// What a check has found.
 pub enum Finding {
     /// This rank must give up on the peer, for this reason.
     Lost(String),
     /// The peer has not answered for the link timeout, and is due a probe. That is found again
-    /// whenever the silence has doubled, so that probes do not pile up for a stopped rank.
+    /// after pauses that double, so that probes do not pile up for a stopped rank.
     Silent { is_news: bool },
 }
 
@@ -60,7 +63,8 @@ impl Health {
             self.probed_after = Duration::ZERO;
             return None;
         }
-        (self.silent_for >= 2 * self.probed_after).then(|| {
+        let pause = self.probed_after.min(timeout.saturating_mul(PROBE_PAUSE_MAX));
+        (self.silent_for >= self.probed_after + pause).then(|| {
             let is_news = std::mem::replace(&mut self.probed_after, self.silent_for).is_zero();
             Finding::Silent { is_news }
         })

@@ -258,7 +258,12 @@ impl Peers {
     /// Gives up on a rank that may be alive, and tries to tell it, so that neither side hangs.
     pub fn disconnect(&mut self, resources: &mut Resources, rank: Rank, cause: &str) {
         log::line(format_args!("{} now counts as dead: {cause}", self.directory.describe(rank)));
-        self.get(resources, rank).health.note_disconnect();
+        let has_gone = self.exits.contains(rank);
+        let health = &mut self.get(resources, rank).health;
+        health.note_disconnect();
+        if has_gone {
+            health.note_peer_gone();
+        }
         self.mark_gone(resources, rank, PeerState::Dead);
         self.notify_if_disconnected(resources, rank);
     }

@@ -280,7 +280,7 @@ impl Sender {
 
     /// Grows whenever the peer takes something.
     pub fn progress(&self) -> u64 {
-        self.connection.acknowledged() + self.queues.iter().map(TxQueue::next_transfer).sum::<u64>()
+        self.connection.acknowledged() + self.queues.iter().map(TxQueue::retired).sum::<u64>()
     }
 
     /// Completes every request, and frees all but what tickets still ask for.

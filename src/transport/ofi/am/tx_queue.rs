@@ -116,6 +116,10 @@ impl TxQueue {
         !std::mem::replace(&mut self.is_listed, true)
     }
 
+    pub fn retired(&self) -> u64 {
+        self.retired
+    }
+
     #[inline(always)]
     pub fn posted(&self) -> u64 {
         self.posted

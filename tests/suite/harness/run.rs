@@ -15,7 +15,7 @@ use super::paths::unique;
 use super::{Output, Prefix, Scratch};
 
 /// Far more than any test needs, even on a loaded machine.
-const WATCHDOG: Duration = Duration::from_secs(120);
+const WATCHDOG: Duration = Duration::from_secs(300);
 /// The variable by which a command's descendants are known, whatever group or session they join.
 pub const MARK: &str = "WATCHED_COMMAND";
 

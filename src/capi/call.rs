@@ -99,9 +99,13 @@ impl Call {
         result.map(drop).map_err(explain_missing_init)
     }
 
-    /// Keeps the error for `gaspi_rs_last_error`, and prints the first of each kind.
     #[cold]
     fn refuse(&self, error: Error) -> gaspi_return_t {
+        runtime::inside_call(|| self.report(error))
+    }
+
+    /// Keeps the error for `gaspi_rs_last_error`, and prints the first of each kind.
+    fn report(&self, error: Error) -> gaspi_return_t {
         let code = gaspi_return_t::from(error.kind());
         last_error::record(self.function.name(), &error);
         if error.cause().is_some() {

@@ -30,7 +30,7 @@ mod worker;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Pid, getpid};
@@ -43,7 +43,7 @@ pub use self::kill::{die, exit_aborted, stay_if_aborting};
 pub use self::message::fuzz;
 use self::socket::ListenSocket;
 use self::stop::Stop;
-use self::worker::Worker;
+use self::worker::{LINGER, Worker};
 use crate::bootstrap::{Placement, RankTable};
 
 use crate::wire::Wire;
@@ -84,6 +84,16 @@ pub struct FailureDetector {
 struct Running {
     thread: JoinHandle<()>,
     stop_event: Arc<OwnedFd>,
+    is_told: bool,
+}
+
+impl Running {
+    /// Only the first order counts.
+    fn tell(&mut self, order: Stop) {
+        if !std::mem::replace(&mut self.is_told, true) {
+            order.signal(&self.stop_event);
+        }
+    }
 }
 
 impl FailureDetector {
@@ -100,7 +110,7 @@ impl FailureDetector {
         let worker = Worker::new(addresses.clone(), known, listener, kill_port, stop_event.clone());
         let (ready, outcome) = mpsc::channel();
         let thread = os::thread::spawn("gaspi-detector", move || worker.run(ready))?;
-        let running = Mutex::new(Some(Running { thread, stop_event }));
+        let running = Mutex::new(Some(Running { thread, stop_event, is_told: false }));
         let detector = Self { process: getpid(), addresses, running };
         outcome.recv().expect("the thread answers before it ends").map(|()| detector)
     }
@@ -118,6 +128,22 @@ impl FailureDetector {
         self.stop(Stop::Leave);
     }
 
+    /// As `leave`, for a signal handler that may have interrupted the allocator. The thread may
+    /// need that too, so the wait for it is bounded.
+    pub fn leave_without_freeing(&self) {
+        let has_left = || {
+            let Ok(mut running) = self.running.try_lock() else { return false };
+            running.as_mut().is_none_or(|running| {
+                running.tell(Stop::Leave);
+                running.thread.is_finished()
+            })
+        };
+        let start = Instant::now();
+        while !has_left() && start.elapsed() < LINGER {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+
     /// Ends every rank of the job with `status`. It returns only if this rank has left already.
     pub fn abort(&self, status: u8) {
         self.stop(Stop::Abort { status });
@@ -127,12 +153,12 @@ impl FailureDetector {
         if getpid() != self.process {
             return;
         }
-        let mut running = self.running.lock().unwrap();
-        let Some(Running { thread, stop_event }) = running.take() else { return };
-        order.signal(&stop_event);
+        let mut guard = self.running.lock().unwrap();
+        let Some(mut running) = guard.take() else { return };
+        running.tell(order);
         // `changed` may have dropped the detector's last owner.
-        if thread.thread().id() != thread::current().id() {
-            thread.join().expect("a panic aborts");
+        if running.thread.thread().id() != thread::current().id() {
+            running.thread.join().expect("a panic aborts");
         }
     }
 }

@@ -25,7 +25,7 @@ const PING_EVERY: Duration = Duration::from_millis(500);
 /// How often to look at the clock while an answer is due.
 const TICK: Duration = Duration::from_millis(50);
 /// The longest that a leaving rank waits for its handoff to be acknowledged.
-const LINGER: Duration = Duration::from_secs(2);
+pub const LINGER: Duration = Duration::from_secs(2);
 /// How many callers may have yet to say who they are, and for how long. A rank that is turned
 /// away calls again.
 const UNKNOWN_CALLERS: usize = 16;

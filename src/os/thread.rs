@@ -11,8 +11,8 @@ use crate::{Error, ErrorKind, Result};
 const STACK: usize = 2 << 20;
 
 /// The C library takes the program's thread-local data out of each thread's stack. The size is read
-/// once, since objects that are loaded later keep theirs on the heap, and so that a signal handler
-/// that starts a thread does not enter the loader.
+/// once, since objects that are loaded later keep theirs on the heap, and so that a thread can start
+/// while a signal has interrupted the loader.
 fn stack_size() -> usize {
     static SIZE: OnceLock<usize> = OnceLock::new();
     *SIZE.get_or_init(|| STACK + dynlib::thread_local_bytes())

@@ -60,6 +60,14 @@ pub fn with<T>(call: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
     call(runtime).map_err(|error| complete_error(runtime, error))
 }
 
+/// Runs the part of a call that follows [`with`], and that may allocate. Term, in a signal handler
+/// that interrupts it, then knows that it is inside a call.
+pub fn inside_call<T>(part: impl FnOnce() -> T) -> T {
+    // The child of a fork must not register with the epochs, since that takes a lock.
+    let _guard = (!CURRENT.is_empty()).then(RuntimeGuard::new);
+    part()
+}
+
 #[cold]
 fn complete_error(runtime: &Runtime, error: Error) -> Error {
     stay_if_aborting();

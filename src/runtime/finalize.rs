@@ -13,7 +13,7 @@ use crate::peer_state::PeerState;
 use crate::sync::{epoch, lock};
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::node::WaitChannel;
-use crate::{Result, Timeout, observe, os};
+use crate::{Result, Timeout, observe};
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ pub fn term(_timeout: Timeout) -> Result<()> {
     if epoch::is_held_here() {
         return with(|runtime| {
             let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
-            if !run_on_other_thread(|| drop(leave()), is_hopeless) {
+            if !run_on_other_thread(runtime, || drop(leave()), is_hopeless) {
                 leave_abruptly(runtime);
             }
             observe::end();
@@ -51,21 +51,19 @@ fn leave() -> Result<()> {
     CURRENT.replace(None).map_or(Ok(()), |runtime| close(&runtime, PeerState::Left))
 }
 
-/// For a signal handler that has interrupted a call, which may hold any lock that `work` needs:
-/// another thread does it, and this one waits a bounded time. False if it has not finished.
-fn run_on_other_thread(work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
-    let Ok(thread) = os::thread::spawn("gaspi-finalize", work) else {
-        work();
-        return true;
-    };
+/// For a signal handler that has interrupted a call, which may hold any lock that `work` needs, even
+/// the allocator's: another thread does it, and this one waits a bounded time. False if it has not
+/// finished.
+fn run_on_other_thread(runtime: &Runtime, work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
+    runtime.service.start_work(&runtime.context, work);
     let start = Instant::now();
-    while !thread.is_finished() {
+    while !runtime.service.is_work_finished() {
         if is_hopeless() || start.elapsed() > SIGNAL_HANDLER_TIMEOUT {
             return false;
         }
         std::thread::sleep(Duration::from_micros(100));
     }
-    thread.join().is_ok()
+    true
 }
 
 /// Arranges for a fork, and for an exit without term.
@@ -108,10 +106,14 @@ fn run_in_exit(work: fn()) {
         return;
     }
     if !epoch::is_held_here() {
-        work();
-    } else if with(|runtime| Ok(has_interrupted_network(runtime))) == Ok(false) {
-        run_on_other_thread(work, || false);
+        return work();
     }
+    let _ = with(|runtime| {
+        if !has_interrupted_network(runtime) {
+            run_on_other_thread(runtime, work, || false);
+        }
+        Ok(())
+    });
 }
 
 fn has_interrupted_network(runtime: &Runtime) -> bool {

@@ -27,7 +27,7 @@ mod wait;
 
 pub use abort::abort;
 pub use context::Identity;
-pub use current::{identity, idle, was_ever_initialized, with};
+pub use current::{identity, idle, inside_call, was_ever_initialized, with};
 pub use finalize::term;
 pub use grace_period::delay_error_after_term;
 pub use init::init;

@@ -179,6 +179,19 @@ fn a_kill_works_on_a_stopped_rank_and_from_a_handler(site: &Site) {
 }
 in_layouts!(a_kill_works_on_a_stopped_rank_and_from_a_handler);
 
+fn a_handler_terminates_a_call_that_is_inside_the_allocator(site: &Site) {
+    let program = Program::c("tests/programs/failures/handler_in_malloc.c").build();
+    for case in ["refusal", "segment"] {
+        // With one lock for all threads, the news of the term may not get out before the exit.
+        let output = site.launcher(2).arg("--keep-going").arg(&program).arg(case).output();
+        output.assert_stdout("terminated").assert_stdout("survived");
+    }
+}
+in_layouts!(
+    a_handler_terminates_a_call_that_is_inside_the_allocator: node = Node,
+    fabric = CondaFabric,
+);
+
 fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
     let seed = variable("CHAOS_SEED").unwrap_or(0);
     let stops = variable("CHAOS_RUNS").unwrap_or(10);

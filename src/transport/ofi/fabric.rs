@@ -307,7 +307,7 @@ impl Fabric {
 
     /// Tells the others that this rank has left, with no lock that a call could hold.
     pub fn leave_abruptly(&self) {
-        self.detector.leave();
+        self.detector.leave_without_freeing();
     }
 
     /// A forked child shares the parent's connections, and must not touch them.

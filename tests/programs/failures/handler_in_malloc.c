@@ -1,0 +1,71 @@
+/* A signal lands while a call of rank 0 holds the allocator's lock, and its handler calls term.
+ *
+ * handler_in_malloc refusal|segment */
+#include "../fabric/common.h"
+
+#include <pthread.h>
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void __libc_free(void *);
+
+/* One lock for all threads, as when they share an arena of the C library. */
+static pthread_mutex_t allocator = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+/* This thread's uses of the allocator, and the one in which the signal lands. */
+static _Thread_local volatile long uses, interrupted_use;
+
+static void leave(const char *message, int status) {
+    _exit(write(STDOUT_FILENO, message, strlen(message)) < 0 ? 1 : status);
+}
+
+static void enter(void) {
+    if (pthread_mutex_lock(&allocator) != 0) leave("the handler used the allocator\n", 3);
+    if (++uses == interrupted_use) raise(SIGUSR1);
+}
+
+static void *unlock(void *block) {
+    pthread_mutex_unlock(&allocator);
+    return block;
+}
+
+void *malloc(size_t size) { return enter(), unlock(__libc_malloc(size)); }
+void *calloc(size_t count, size_t size) { return enter(), unlock(__libc_calloc(count, size)); }
+void *realloc(void *block, size_t size) { return enter(), unlock(__libc_realloc(block, size)); }
+void free(void *block) { enter(), __libc_free(block), unlock(NULL); }
+
+static void terminate(int number) {
+    (void)number;
+    if (gaspi_proc_term(GASPI_BLOCK) != GASPI_SUCCESS) leave("term failed\n", 3);
+    leave("terminated\n", 0);
+}
+
+static void interrupt_an_allocation_of_a_segment(void) {
+    interrupted_use = uses + 1;
+    gaspi_segment_alloc(0, KiB, GASPI_MEM_UNINITIALIZED);
+}
+
+/* The first refusal also prints, so the second shows how many uses the third has. */
+static void interrupt_the_end_of_a_refusal(void) {
+    gaspi_segment_delete(9);
+    long before = uses;
+    gaspi_segment_delete(9);
+    interrupted_use = 2 * uses - before;
+    gaspi_segment_delete(9);
+}
+
+int main(int count, char **arguments) {
+    REQUIRE(count == 2, "usage: handler_in_malloc refusal|segment");
+    start();
+    barrier();
+    if (me == 0) {
+        /* The barrier's last message must have left, since this rank will deliver nothing more. */
+        OK(gaspi_proc_ping(1, GASPI_BLOCK));
+        signal(SIGUSR1, terminate);
+        if (!strcmp(arguments[1], "refusal")) interrupt_the_end_of_a_refusal();
+        else interrupt_an_allocation_of_a_segment();
+        leave("no signal came\n", 3);
+    }
+    REQUIRE(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK) == GASPI_ERROR, "rank 0 took part");
+    OK(gaspi_proc_term(GASPI_BLOCK));
+    puts("survived");
+    return 0;
+}

@@ -3,6 +3,7 @@
 
 #include <GASPI_Lowlevel.h>
 #include <GASPI_Rs.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -178,6 +179,8 @@ static gaspi_return_t write_until_interrupted(int id, int signal, int microsecon
     while (result == GASPI_SUCCESS && (signal == SIGKILL || !*shared_word)) {
         OK(gaspi_write(id, 0, 1, id, SIZE, SIZE, 0, BLOCK));
         result = gaspi_wait(0, signal == SIGKILL ? BLOCK : BRIEF);
+        /* Valgrind switches threads by instructions, and a copy in the kernel counts as one. */
+        sched_yield();
     }
     join(thread);
     return result;

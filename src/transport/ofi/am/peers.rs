@@ -265,7 +265,9 @@ impl Peers {
             health.note_peer_gone();
         }
         self.mark_gone(resources, rank, PeerState::Dead);
-        self.notify_if_disconnected(resources, rank);
+        if !has_gone {
+            self.notify_if_disconnected(resources, rank);
+        }
     }
 
     /// If this rank has given up on `rank`, it tells it so.

@@ -101,7 +101,11 @@ impl Call {
 
     #[cold]
     fn refuse(&self, error: Error) -> gaspi_return_t {
-        runtime::inside_call(|| self.report(error))
+        // Only a cause allocates. Calls that are safe in a signal handler fail without one.
+        match error.cause() {
+            Some(_) => runtime::inside_call(|| self.report(error)),
+            None => self.report(error),
+        }
     }
 
     /// Keeps the error for `gaspi_rs_last_error`, and prints the first of each kind.

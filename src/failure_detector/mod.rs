@@ -43,7 +43,7 @@ pub use self::kill::{die, exit_aborted, stay_if_aborting};
 pub use self::message::fuzz;
 use self::socket::ListenSocket;
 use self::stop::Stop;
-use self::worker::{LINGER, Worker};
+use self::worker::{LINGER, TICK, Worker};
 use crate::bootstrap::{Placement, RankTable};
 
 use crate::wire::Wire;
@@ -139,7 +139,8 @@ impl FailureDetector {
             })
         };
         let start = Instant::now();
-        while !has_left() && start.elapsed() < LINGER {
+        // The thread sends its shutdown messages only after it has lingered.
+        while !has_left() && start.elapsed() < LINGER + 4 * TICK {
             thread::sleep(Duration::from_micros(100));
         }
     }

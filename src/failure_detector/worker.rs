@@ -23,7 +23,7 @@ use crate::{Rank, Result, log};
 /// How often the watched rank is asked whether it still answers, and shortcuts are renewed.
 const PING_EVERY: Duration = Duration::from_millis(500);
 /// How often to look at the clock while an answer is due.
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 /// The longest that a leaving rank waits for its handoff to be acknowledged.
 pub const LINGER: Duration = Duration::from_secs(2);
 /// How many callers may have yet to say who they are, and for how long. A rank that is turned

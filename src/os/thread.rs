@@ -5,14 +5,14 @@ use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 
 use super::dynlib;
+use crate::sync::with_signals_blocked;
 use crate::{Error, ErrorKind, Result};
 
 /// The stack that a thread can really use.
 const STACK: usize = 2 << 20;
 
 /// The C library takes the program's thread-local data out of each thread's stack. The size is read
-/// once, since objects that are loaded later keep theirs on the heap, and so that a thread can start
-/// while a signal has interrupted the loader.
+/// once, since objects that are loaded later keep theirs on the heap.
 fn stack_size() -> usize {
     static SIZE: OnceLock<usize> = OnceLock::new();
     *SIZE.get_or_init(|| STACK + dynlib::thread_local_bytes())
@@ -45,18 +45,12 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let thread = Builder::new().name(name.to_owned()).stack_size(stack_size()).spawn(|| {
+    let builder = Builder::new().name(name.to_owned()).stack_size(stack_size());
+    let run = || {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(body))
             .unwrap_or_else(|_| std::process::abort())
-    });
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    };
+    let thread = with_signals_blocked(|| builder.spawn(run));
     thread.map_err(|error| {
         // The system gives one error number for both causes.
         let causes = "too little address space (ulimit -v) or too many threads (ulimit -u)";

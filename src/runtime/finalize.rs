@@ -8,29 +8,29 @@ use super::checks;
 use super::current::{self, CURRENT, INIT_LOCK, with};
 use super::grace_period::GracePeriod;
 use super::parts::Runtime;
-use crate::error::ensure;
 use crate::peer_state::PeerState;
 use crate::sync::{epoch, lock};
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::node::WaitChannel;
-use crate::{Result, Timeout, observe};
+use crate::{ErrorKind, Result, Timeout, observe};
 
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
-/// How long a signal handler that has interrupted a call waits for the rank to leave.
-const SIGNAL_HANDLER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Leaves the job without waiting for the other ranks. What this rank has posted still arrives. If
 /// a live rank takes none of it for the link timeout, this fails after releasing everything.
 pub fn term(_timeout: Timeout) -> Result<()> {
-    // The child of a fork stops here, before a lock that another thread may have held.
-    ensure!(!CURRENT.is_empty(), NotInitialized, "this process is in no job");
-    ensure!(current::clear_identity(), NotInitialized, "this process is leaving its job");
+    // The child of a fork stops here, before a lock that another thread may have held. So does a
+    // signal handler that has interrupted term, which is why the error allocates no message.
+    if CURRENT.is_empty() || !current::clear_identity() {
+        return Err(ErrorKind::NotInitialized.into());
+    }
     let _grace_period = GracePeriod::begin();
     if epoch::is_held_here() {
+        // A signal handler has interrupted a call.
         return with(|runtime| {
             let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
-            if !run_on_other_thread(runtime, || drop(leave()), is_hopeless) {
+            if !runtime.standby.run(|| drop(leave()), is_hopeless) {
                 leave_abruptly(runtime);
             }
             observe::end();
@@ -49,21 +49,6 @@ pub fn term(_timeout: Timeout) -> Result<()> {
 fn leave() -> Result<()> {
     let _init_lock = lock(&INIT_LOCK);
     CURRENT.replace(None).map_or(Ok(()), |runtime| close(&runtime, PeerState::Left))
-}
-
-/// For a signal handler that has interrupted a call, which may hold any lock that `work` needs, even
-/// the allocator's: another thread does it, and this one waits a bounded time. False if it has not
-/// finished.
-fn run_on_other_thread(runtime: &Runtime, work: fn(), is_hopeless: impl Fn() -> bool) -> bool {
-    runtime.service.start_work(&runtime.context, work);
-    let start = Instant::now();
-    while !runtime.service.is_work_finished() {
-        if is_hopeless() || start.elapsed() > SIGNAL_HANDLER_TIMEOUT {
-            return false;
-        }
-        std::thread::sleep(Duration::from_micros(100));
-    }
-    true
 }
 
 /// Arranges for a fork, and for an exit without term.
@@ -110,7 +95,7 @@ fn run_in_exit(work: fn()) {
     }
     let _ = with(|runtime| {
         if !has_interrupted_network(runtime) {
-            run_on_other_thread(runtime, work, || false);
+            runtime.standby.run(work, || false);
         }
         Ok(())
     });
@@ -183,6 +168,7 @@ pub(super) fn close(runtime: &Runtime, how: PeerState) -> Result<()> {
     runtime.context.transport.node.own().liveness.end(how);
     let delivered = runtime.context.transport.network().map_or(Ok(()), Fabric::close);
     runtime.service.stop(&runtime.context);
+    runtime.standby.stop();
     runtime.segments.delete_all();
     lock(&runtime.context.launcher).take();
     on_node.and(delivered)

@@ -155,6 +155,7 @@ fn join(session: &mut Session, config: Config) -> Result<Joined> {
 fn open(runtime: &Arc<Runtime>, session: &mut Session) -> Result<()> {
     runtime.groups.create_group_of_all()?;
     runtime.service.start(&runtime.context, &runtime.coll_contexts)?;
+    runtime.standby.start()?;
     runtime.context.transport.open_network(session, runtime.context.config.network_device)?;
     let runtime = Arc::clone(runtime);
     session.offer_barrier(move || runtime.collectives.barrier(GROUP_ALL, Timeout::BLOCK));

@@ -23,6 +23,7 @@ mod reported_wait;
 mod rma;
 mod segments;
 mod service;
+mod standby;
 mod wait;
 
 pub use abort::abort;

@@ -19,6 +19,7 @@ use super::rma::shaped::ShapedTransfers;
 use super::segments::create::Segments;
 use super::segments::table::SegmentTable;
 use super::service::Service;
+use super::standby::Standby;
 use crate::diagnostics::logger;
 use crate::transport::shm::queued::SHARED_COPY_MIN;
 use crate::{Config, Rank, Result};
@@ -29,6 +30,7 @@ pub struct Runtime {
     /// The largest transfer of the fast path. The general path may share a larger one with its target.
     pub(super) fast_size_max: u64,
     pub(super) service: Service,
+    pub(super) standby: Standby,
     pub(super) table: Arc<SegmentTable>,
     pub(super) rpc: Arc<Rpc>,
     pub queues: Arc<Queues>,
@@ -77,6 +79,7 @@ impl Runtime {
             fast_size_max: context.config.transfer_size_max.min(SHARED_COPY_MIN - 1),
             context,
             service: Service::default(),
+            standby: Standby::default(),
             table,
             rpc,
             queues,

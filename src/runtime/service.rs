@@ -1,7 +1,6 @@
 //! The thread that serves peers while the program computes, and whose end shows the rank's death.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -22,19 +21,8 @@ const PROGRESS_TICK: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Service {
     thread: Mutex<Option<JoinHandle<()>>>,
-    orders: Arc<Orders>,
-}
-
-/// What other threads ask of the service thread.
-#[derive(Default)]
-struct Orders {
     /// The fences of the service thread's event count publish it.
-    stop: AtomicBool,
-    /// What a new thread is to run.
-    work: Mutex<Option<fn()>>,
-    /// The work that has been asked for and has not finished. Its Release decrement pairs with the
-    /// Acquire load in [`Service::is_work_finished`].
-    unfinished: AtomicU32,
+    stop: Arc<AtomicBool>,
 }
 
 impl Service {
@@ -44,12 +32,12 @@ impl Service {
         collectives: &Arc<ContextTable>,
     ) -> Result<()> {
         let (started, outcome) = mpsc::sync_channel(1);
-        let (own, collectives, orders) =
-            (Arc::clone(context), Arc::clone(collectives), Arc::clone(&self.orders));
+        let (own, collectives, stop) =
+            (Arc::clone(context), Arc::clone(collectives), Arc::clone(&self.stop));
         let thread = os::thread::spawn("gaspi-service", move || {
             own.transport.node.own().liveness.hold(|watched| {
                 let _ = started.send(watched);
-                serve(&own, &collectives, &orders);
+                serve(&own, &collectives, &stop);
             });
         })?;
         *lock(&self.thread) = Some(thread);
@@ -62,20 +50,8 @@ impl Service {
         Ok(())
     }
 
-    /// Has a new thread run `work`. The service thread starts it, since that allocates, and the
-    /// caller is a signal handler that may have interrupted the allocator.
-    pub(super) fn start_work(&self, context: &Context, work: fn()) {
-        self.orders.unfinished.fetch_add(1, Relaxed);
-        *lock(&self.orders.work) = Some(work);
-        context.transport.event(WaitChannel::Service).wake();
-    }
-
-    pub(super) fn is_work_finished(&self) -> bool {
-        self.orders.unfinished.load(Acquire) == 0
-    }
-
     pub(super) fn stop(&self, context: &Context) {
-        self.orders.stop.store(true, Relaxed);
+        self.stop.store(true, Relaxed);
         context.transport.event(WaitChannel::Service).wake();
         if let Some(thread) = lock(&self.thread).take() {
             // A panic there has already aborted the process.
@@ -84,17 +60,7 @@ impl Service {
     }
 }
 
-fn start_ordered_work(orders: &Arc<Orders>) {
-    let Some(work) = lock(&orders.work).take() else { return };
-    let orders = Arc::clone(orders);
-    // If no thread can start, the handler's wait times out.
-    let _ = os::thread::spawn("gaspi-finalize", move || {
-        work();
-        orders.unfinished.fetch_sub(1, Release);
-    });
-}
-
-fn serve(context: &Context, collectives: &ContextTable, orders: &Arc<Orders>) {
+fn serve(context: &Context, collectives: &ContextTable, stop: &AtomicBool) {
     let event = context.transport.event(WaitChannel::Service);
     let mut last_error = None;
     loop {
@@ -104,8 +70,7 @@ fn serve(context: &Context, collectives: &ContextTable, orders: &Arc<Orders>) {
             request if request & ABORT != 0 => exit_aborted(request as u8),
             _ => die(),
         }
-        start_ordered_work(orders);
-        if orders.stop.load(Relaxed) {
+        if stop.load(Relaxed) {
             return;
         }
         if !context.transport.is_open() {

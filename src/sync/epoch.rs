@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use super::lock;
 use super::primitives::{
     AtomicPtr, AtomicU64, Mutex, at_thread_exit, fence, globals, has_membarrier, heavy_fence,
-    light_fence, per_thread, thread_word, yield_now,
+    light_fence, per_thread, thread_word, with_signals_blocked, yield_now,
 };
 
 globals! {
@@ -65,24 +65,29 @@ pub fn prepare() {
     has_membarrier();
 }
 
+/// Signals wait, since a handler's call would register too, and need the lock or the allocator.
 #[cold]
 fn register() -> &'static Reader {
     extern "C" fn release(_: *mut c_void) {
-        thread_word::set(ptr::null());
-        lock(&REGISTRY).spare.extend(READER.with(Cell::take));
+        with_signals_blocked(|| {
+            thread_word::set(ptr::null());
+            lock(&REGISTRY).spare.extend(READER.with(Cell::take));
+        });
     }
-    let mut registry = lock(&REGISTRY);
-    let reader = registry.spare.pop().unwrap_or_else(|| {
-        let reader = &*Box::leak(Box::default());
-        registry.readers.push(reader);
+    with_signals_blocked(|| {
+        let mut registry = lock(&REGISTRY);
+        let reader = registry.spare.pop().unwrap_or_else(|| {
+            let reader = &*Box::leak(Box::default());
+            registry.readers.push(reader);
+            reader
+        });
+        at_thread_exit(release);
+        READER.with(|own| own.set(Some(reader)));
+        if has_membarrier() {
+            thread_word::set(ptr::from_ref(reader).cast());
+        }
         reader
-    });
-    at_thread_exit(release);
-    READER.with(|own| own.set(Some(reader)));
-    if has_membarrier() {
-        thread_word::set(ptr::from_ref(reader).cast());
-    }
-    reader
+    })
 }
 
 /// The epoch in one word of this thread's record. Dropping it restores the word.

@@ -12,6 +12,8 @@ mod thread_word;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use primitives::with_signals_blocked;
+
 /// The atomics of the protocols that have loom models.
 pub mod atomic {
     #[cfg(all(loom, test))]

@@ -2,6 +2,7 @@
 //! `tests.rs` compile those two files a second time, with loom's versions of these names.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 pub use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
@@ -53,4 +54,18 @@ pub fn at_thread_exit(handler: extern "C" fn(*mut c_void)) {
         // SAFETY: the key exists. Any value but null makes its destructor run.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
     }
+}
+
+/// Runs `body`, and delays this thread's signals until it has returned.
+pub fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let result = body();
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    result
 }

@@ -47,6 +47,10 @@ mod primitives {
     }
     pub(super) use {globals, per_thread};
 
+    pub fn with_signals_blocked<T>(body: impl FnOnce() -> T) -> T {
+        body()
+    }
+
     /// Loom's type has no constant constructor. This one always starts as null.
     pub struct AtomicPtr<T>(OnceLock<loom::sync::atomic::AtomicPtr<T>>);
 

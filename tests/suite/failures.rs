@@ -181,7 +181,7 @@ in_layouts!(a_kill_works_on_a_stopped_rank_and_from_a_handler);
 
 fn a_handler_terminates_a_call_that_is_inside_the_allocator(site: &Site) {
     let program = Program::c("tests/programs/failures/handler_in_malloc.c").build();
-    for case in ["refusal", "segment"] {
+    for case in ["refusal", "segment", "first_call", "term"] {
         // With one lock for all threads, the news of the term may not get out before the exit.
         let output = site.launcher(2).arg("--keep-going").arg(&program).arg(case).output();
         output.assert_stdout("terminated").assert_stdout("survived");
@@ -191,6 +191,16 @@ in_layouts!(
     a_handler_terminates_a_call_that_is_inside_the_allocator: node = Node,
     fabric = CondaFabric,
 );
+
+#[test]
+fn a_handler_that_ends_its_rank_inside_a_receive_still_delivers() {
+    let program = Program::c("tests/programs/failures/handler_in_receive.c").build();
+    let Some(site) = Layout::Node.site() else { return };
+    for case in ["term", "exit"] {
+        let job = site.job(2, &program).arg(case).env("GASPI_RS_PROCESS_VM", "0");
+        job.succeeds().assert_stdout("delivered");
+    }
+}
 
 fn a_stopped_rank_holds_up_nobody_else_and_stays_healthy(site: &Site) {
     let seed = variable("CHAOS_SEED").unwrap_or(0);

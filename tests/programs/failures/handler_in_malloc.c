@@ -1,6 +1,6 @@
 /* A signal lands while a call of rank 0 holds the allocator's lock, and its handler calls term.
  *
- * handler_in_malloc refusal|segment */
+ * handler_in_malloc refusal|segment|first_call|term */
 #include "../fabric/common.h"
 
 #include <pthread.h>
@@ -32,15 +32,42 @@ void *calloc(size_t count, size_t size) { return enter(), unlock(__libc_calloc(c
 void *realloc(void *block, size_t size) { return enter(), unlock(__libc_realloc(block, size)); }
 void free(void *block) { enter(), __libc_free(block), unlock(NULL); }
 
+static volatile gaspi_return_t expected = GASPI_SUCCESS;
+
 static void terminate(int number) {
     (void)number;
-    if (gaspi_proc_term(GASPI_BLOCK) != GASPI_SUCCESS) leave("term failed\n", 3);
+    if (gaspi_proc_term(GASPI_BLOCK) != expected) leave("term failed\n", 3);
     leave("terminated\n", 0);
 }
 
 static void interrupt_an_allocation_of_a_segment(void) {
     interrupted_use = uses + 1;
     gaspi_segment_alloc(0, KiB, GASPI_MEM_UNINITIALIZED);
+}
+
+static void interrupt_the_first_call_of_a_thread(void);
+
+/* A thread's first call allocates the record that says whether it is inside a call, unless a thread
+ * that has ended left one. So new threads start until none is left. */
+static void *make_a_first_call(void *unused) {
+    gaspi_number_t segments;
+    interrupted_use = uses + 1;
+    OK(gaspi_segment_num(&segments));
+    interrupted_use = 0;
+    interrupt_the_first_call_of_a_thread();
+    return unused;
+}
+
+static void interrupt_the_first_call_of_a_thread(void) {
+    pthread_t thread;
+    REQUIRE(!pthread_create(&thread, NULL, make_a_first_call, NULL), "no thread");
+    pthread_join(thread, NULL);
+}
+
+static void interrupt_term(void) {
+    expected = GASPI_ERR_NOINIT;
+    interrupted_use = uses + 1;
+    gaspi_proc_term(GASPI_BLOCK);
 }
 
 /* The first refusal also prints, so the second shows how many uses the third has. */
@@ -53,7 +80,7 @@ static void interrupt_the_end_of_a_refusal(void) {
 }
 
 int main(int count, char **arguments) {
-    REQUIRE(count == 2, "usage: handler_in_malloc refusal|segment");
+    REQUIRE(count == 2, "usage: handler_in_malloc refusal|segment|first_call|term");
     start();
     barrier();
     if (me == 0) {
@@ -61,6 +88,8 @@ int main(int count, char **arguments) {
         OK(gaspi_proc_ping(1, GASPI_BLOCK));
         signal(SIGUSR1, terminate);
         if (!strcmp(arguments[1], "refusal")) interrupt_the_end_of_a_refusal();
+        else if (!strcmp(arguments[1], "first_call")) interrupt_the_first_call_of_a_thread();
+        else if (!strcmp(arguments[1], "term")) interrupt_term();
         else interrupt_an_allocation_of_a_segment();
         leave("no signal came\n", 3);
     }

@@ -201,6 +201,30 @@ CASE(calls_work_in_a_threads_destructor, 1, 0) {
     pthread_key_delete(key);
 }
 
+static pthread_key_t last_key;
+
+/* Setting the key again postpones the work until other destructors, Rust's among them, have run. */
+static void finish_at_thread_end(void *value) {
+    if (value != &last_key) {
+        pthread_setspecific(last_key, &last_key);
+        return;
+    }
+    OK(gaspi_barrier(ALL, BLOCK));
+    OK(gaspi_proc_term(BLOCK));
+}
+
+static void start_and_end_with_a_key(int unused) {
+    (void)unused;
+    start();
+    CHECK(pthread_key_create(&last_key, finish_at_thread_end) == 0);
+    pthread_setspecific(last_key, "anything but null");
+}
+
+CASE(term_works_in_a_threads_destructor, 1, OWN_JOB) {
+    join(spawn(start_and_end_with_a_key, 0));
+    CHECK(!is_up());
+}
+
 CASE(every_descriptor_closes_on_exec, 1, OWN_JOB) {
     bool inherited[1024];
     for (int file = 0; file < 1024; file++) inherited[file] = fcntl(file, F_GETFD) == 0;

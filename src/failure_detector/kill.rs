@@ -30,7 +30,7 @@ static IS_ABORTING: AtomicBool = AtomicBool::new(false);
 /// ended first, must not send the program into its error handling.
 pub fn stay_if_aborting() {
     while IS_ABORTING.load(Relaxed) {
-        std::thread::park();
+        std::thread::sleep(std::time::Duration::MAX);
     }
 }
 

@@ -158,9 +158,7 @@ impl FailureDetector {
         let Some(mut running) = guard.take() else { return };
         running.tell(order);
         // `changed` may have dropped the detector's last owner.
-        if running.thread.thread().id() != thread::current().id() {
-            running.thread.join().expect("a panic aborts");
-        }
+        os::thread::join_unless_current(running.thread);
     }
 }
 

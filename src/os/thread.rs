@@ -1,6 +1,7 @@
 //! The library's own threads.
 
 use std::mem::MaybeUninit;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 
@@ -56,6 +57,16 @@ pub fn spawn<T: Send + 'static>(
         let causes = "too little address space (ulimit -v) or too many threads (ulimit -u)";
         Error::os(ErrorKind::Memory, format_args!("{causes} to start {name}"), error)
     })
+}
+
+/// Waits for a thread of [`spawn`] to end, unless it is the caller.
+pub fn join_unless_current(thread: JoinHandle<()>) {
+    // `std::thread::current` would panic in a thread's last destructors, which may call term.
+    // SAFETY: `pthread_self` has no preconditions.
+    if thread.as_pthread_t() != unsafe { libc::pthread_self() } {
+        // A panic there has already aborted the process.
+        let _ = thread.join();
+    }
 }
 
 /// Whether a signal or a debugger has stopped the thread with this id.

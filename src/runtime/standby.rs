@@ -74,10 +74,8 @@ impl Standby {
     /// The thread itself calls this when it runs a term, and then ends after that.
     pub(super) fn stop(&self) {
         self.shared.change(|orders| orders.is_stopped = true);
-        let is_other = |it: &JoinHandle<()>| it.thread().id() != thread::current().id();
-        if let Some(thread) = lock(&self.thread).take().filter(is_other) {
-            // A panic there has already aborted the process.
-            let _ = thread.join();
+        if let Some(thread) = lock(&self.thread).take() {
+            os::thread::join_unless_current(thread);
         }
     }
 }

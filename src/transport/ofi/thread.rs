@@ -76,8 +76,8 @@ impl ProgressThread {
         self.stop.store(true, Relaxed);
         self.progress.alarm.wake_now();
         let handle = lock(&self.handle).take();
-        if let Some(handle) = handle.filter(|it| it.thread().id() != std::thread::current().id()) {
-            let _ = handle.join();
+        if let Some(handle) = handle {
+            os::thread::join_unless_current(handle);
         }
     }
 }

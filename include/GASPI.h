@@ -61,7 +61,7 @@ gaspi_return_t gaspi_proc_init(gaspi_timeout_t timeout_ms);
  * wait for other ranks to call it, and what this rank has posted still reaches them. Only
  * GASPI_RS_LINK_TIMEOUT bounds that delivery, not the timeout.
  *
- * Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
+ * Returns GASPI_SUCCESS, GASPI_ERR_NOINIT, or GASPI_ERROR if it has given up on that delivery.
  */
 gaspi_return_t gaspi_proc_term(gaspi_timeout_t timeout_ms);
 

@@ -101,7 +101,7 @@ impl Call {
 
     #[cold]
     fn refuse(&self, error: Error) -> gaspi_return_t {
-        // Only a cause allocates. Calls that are safe in a signal handler fail without one.
+        // Only a cause allocates. The NOINIT that a signal handler may get has none.
         match error.cause() {
             Some(_) => runtime::inside_call(|| self.report(error)),
             None => self.report(error),
@@ -124,7 +124,7 @@ impl Call {
 
 /// Calls after term stay silent, since destructors of correct programs make them.
 #[cold]
-fn explain_missing_init(error: Error) -> Error {
+pub fn explain_missing_init(error: Error) -> Error {
     if error.kind() == ErrorKind::NotInitialized && !runtime::was_ever_initialized() {
         return Error::new(error.kind(), "called before gaspi_proc_init has succeeded");
     }

@@ -1,6 +1,7 @@
 //! Start, end, connections and failures.
 
 use crate::capi::arguments::not_null;
+use crate::capi::call::explain_missing_init;
 use crate::capi::ext::{numa, print};
 use crate::capi::prelude::*;
 use crate::capi::{configuration, version};
@@ -41,10 +42,10 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
 /// wait for other ranks to call it, and what this rank has posted still reaches them. Only
 /// GASPI_RS_LINK_TIMEOUT bounds that delivery, not the timeout.
 ///
-/// Returns GASPI_SUCCESS or GASPI_ERR_NOINIT.
+/// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT, or GASPI_ERROR if it has given up on that delivery.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_proc_term(timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
-    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)))
+    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)).map_err(explain_missing_init))
 }
 
 /// Stores the caller's rank. Safe in a signal handler.

@@ -37,6 +37,7 @@ pub fn term(_timeout: Timeout) -> Result<()> {
             Ok(())
         });
     }
+    report_leftovers();
     let delivered = leave();
     observe::end();
     let start = Instant::now();
@@ -60,6 +61,7 @@ pub(super) fn watch_process() {
     }
     // This comes early in an exit, before libfabric's destructors have run.
     extern "C" fn at_exit() {
+        report_leftovers();
         run_in_exit(|| {
             let _ = with(|runtime| {
                 flush(runtime);
@@ -116,9 +118,6 @@ fn leave_abruptly(runtime: &Runtime) {
 /// Gets everything that this rank has posted, contributed or answered on its way. The network keeps
 /// any error for `Fabric::close`.
 fn flush(runtime: &Runtime) {
-    if observe::is_checking() {
-        report_leftovers(runtime);
-    }
     runtime.rpc.finish_serving();
     runtime.context.transport.node_rma.flush();
     if let Some(fabric) = runtime.context.transport.network() {
@@ -135,7 +134,18 @@ fn leave_node(runtime: &Runtime) -> Result<()> {
     runtime.context.transport.leave_node().inspect_err(|error| crate::log::line(error))
 }
 
-fn report_leftovers(runtime: &Runtime) {
+/// The checking mode's last findings. They need locks that an interrupted call may hold, so a signal
+/// handler that is inside one goes without them.
+fn report_leftovers() {
+    if observe::is_checking() && !epoch::is_held_here() {
+        let _ = with(|runtime| {
+            check_leftovers(runtime);
+            Ok(())
+        });
+    }
+}
+
+fn check_leftovers(runtime: &Runtime) {
     checks::catch_up(&runtime.context);
     for segment in runtime.segments.ids() {
         checks::segment_ends(&runtime.table, segment, "at the rank's end");

@@ -196,9 +196,9 @@ in_layouts!(
 fn a_handler_that_ends_its_rank_inside_a_receive_still_delivers() {
     let program = Program::c("tests/programs/failures/handler_in_receive.c").build();
     let Some(site) = Layout::Node.site() else { return };
-    for case in ["term", "exit"] {
+    for (case, is_checking) in [("term", "0"), ("exit", "0"), ("term", "1"), ("exit", "1")] {
         let job = site.job(2, &program).arg(case).env("GASPI_RS_PROCESS_VM", "0");
-        job.succeeds().assert_stdout("delivered");
+        job.env("GASPI_RS_CHECK", is_checking).succeeds().assert_stdout("delivered");
     }
 }
 

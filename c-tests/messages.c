@@ -40,8 +40,8 @@ CASE(a_call_before_init_says_so_and_an_exit_handler_can_read_it, 1, OWN_JOB) {
     capture_stderr();
     GIVES(GASPI_ERR_NOINIT, gaspi_group_create(&group));
     GIVES(GASPI_ERR_NOINIT, gaspi_queue_num(&count));
-    GIVES(GASPI_ERR_NOINIT, gaspi_barrier(ALL, BLOCK));
     GIVES(GASPI_ERR_NOINIT, gaspi_proc_term(BLOCK));
+    GIVES(GASPI_ERR_NOINIT, gaspi_barrier(ALL, BLOCK));
     const char *printed = captured_stderr();
     CHECK(strstr(printed, "gaspi_group_create: called before gaspi_proc_init"));
     CHECK(strstr(printed, "gaspi_barrier: called before gaspi_proc_init"));

@@ -124,7 +124,7 @@ impl Call {
 
 /// Calls after term stay silent, since destructors of correct programs make them.
 #[cold]
-pub fn explain_missing_init(error: Error) -> Error {
+fn explain_missing_init(error: Error) -> Error {
     if error.kind() == ErrorKind::NotInitialized && !runtime::was_ever_initialized() {
         return Error::new(error.kind(), "called before gaspi_proc_init has succeeded");
     }

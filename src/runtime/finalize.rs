@@ -8,6 +8,7 @@ use super::checks;
 use super::current::{self, CURRENT, INIT_LOCK, with};
 use super::grace_period::GracePeriod;
 use super::parts::Runtime;
+use crate::log::FixedLine;
 use crate::peer_state::PeerState;
 use crate::sync::{epoch, lock};
 use crate::transport::ofi::Fabric;
@@ -17,12 +18,23 @@ use crate::{ErrorKind, Result, Timeout, observe};
 /// How long term waits for other threads to leave their calls before it leaves the freeing for later.
 const OTHER_CALLS_TIMEOUT: Duration = Duration::from_millis(200);
 
+static BEFORE_INIT: FixedLine =
+    FixedLine::new("gaspi_proc_term: called before gaspi_proc_init has succeeded");
+/// Whether anything is undelivered is unknown here, since finding out takes locks.
+static HANDLER_GAVE_UP: FixedLine = FixedLine::new(
+    "a signal handler is ending this rank inside another call, and cannot wait for delivery; \
+     requests that have not arrived yet may be lost",
+);
+
 /// Leaves the job without waiting for the other ranks. What this rank has posted still arrives. If
 /// a live rank takes none of it for the link timeout, this fails after releasing everything.
 pub fn term(_timeout: Timeout) -> Result<()> {
     // The child of a fork stops here, before a lock that another thread may have held. So does a
     // signal handler that has interrupted term, which is why the error allocates no message.
     if CURRENT.is_empty() || !current::clear_identity() {
+        if !current::was_ever_initialized() {
+            BEFORE_INIT.write_once();
+        }
         return Err(ErrorKind::NotInitialized.into());
     }
     let _grace_period = GracePeriod::begin();
@@ -31,6 +43,7 @@ pub fn term(_timeout: Timeout) -> Result<()> {
         return with(|runtime| {
             let is_hopeless = || CURRENT.is_empty() && has_interrupted_network(runtime);
             if !runtime.standby.run(|| drop(leave()), is_hopeless) {
+                HANDLER_GAVE_UP.write_once();
                 leave_abruptly(runtime);
             }
             observe::end();
@@ -96,8 +109,8 @@ fn run_in_exit(work: fn()) {
         return work();
     }
     let _ = with(|runtime| {
-        if !has_interrupted_network(runtime) {
-            runtime.standby.run(work, || false);
+        if has_interrupted_network(runtime) || !runtime.standby.run(work, || false) {
+            HANDLER_GAVE_UP.write_once();
         }
         Ok(())
     });

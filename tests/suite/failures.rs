@@ -185,7 +185,13 @@ fn a_handler_terminates_a_call_that_is_inside_the_allocator(site: &Site) {
         // With one lock for all threads, the news of the term may not get out before the exit.
         let output = site.launcher(2).arg("--keep-going").arg(&program).arg(case).output();
         output.assert_stdout("terminated").assert_stdout("survived");
+        if case == "segment" {
+            output
+                .assert_stderr("rank 0: a signal handler is ending this rank inside another call");
+        }
     }
+    let output = site.job(1, &program).arg("before_init").succeeds();
+    output.assert_stdout("terminated").assert_stderr("called before gaspi_proc_init");
 }
 in_layouts!(
     a_handler_terminates_a_call_that_is_inside_the_allocator: node = Node,

@@ -1,7 +1,6 @@
 //! Start, end, connections and failures.
 
 use crate::capi::arguments::not_null;
-use crate::capi::call::explain_missing_init;
 use crate::capi::ext::{numa, print};
 use crate::capi::prelude::*;
 use crate::capi::{configuration, version};
@@ -45,7 +44,7 @@ pub extern "C" fn pgaspi_proc_init(timeout_ms: gaspi_timeout_t) -> gaspi_return_
 /// Returns GASPI_SUCCESS, GASPI_ERR_NOINIT, or GASPI_ERROR if it has given up on that delivery.
 #[unsafe(no_mangle)]
 pub extern "C" fn pgaspi_proc_term(timeout_ms: gaspi_timeout_t) -> gaspi_return_t {
-    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)).map_err(explain_missing_init))
+    call!(gaspi_proc_term).run(|| runtime::term(timeout(timeout_ms)))
 }
 
 /// Stores the caller's rank. Safe in a signal handler.

@@ -1,6 +1,7 @@
 /* A signal lands while a call of rank 0 holds the allocator's lock, and its handler calls term.
+ * With `before_init`, the program itself holds that lock.
  *
- * handler_in_malloc refusal|segment|first_call|term */
+ * handler_in_malloc refusal|segment|first_call|term|before_init */
 #include "../fabric/common.h"
 
 #include <pthread.h>
@@ -70,6 +71,14 @@ static void interrupt_term(void) {
     gaspi_proc_term(GASPI_BLOCK);
 }
 
+static void interrupt_the_program(void) {
+    expected = GASPI_ERR_NOINIT;
+    interrupted_use = uses + 1;
+    void *volatile block = malloc(1);
+    free(block);
+    leave("no signal came\n", 3);
+}
+
 /* The first refusal also prints, so the second shows how many uses the third has. */
 static void interrupt_the_end_of_a_refusal(void) {
     gaspi_segment_delete(9);
@@ -80,13 +89,14 @@ static void interrupt_the_end_of_a_refusal(void) {
 }
 
 int main(int count, char **arguments) {
-    REQUIRE(count == 2, "usage: handler_in_malloc refusal|segment|first_call|term");
+    REQUIRE(count == 2, "usage: handler_in_malloc refusal|segment|first_call|term|before_init");
+    signal(SIGUSR1, terminate);
+    if (!strcmp(arguments[1], "before_init")) interrupt_the_program();
     start();
     barrier();
     if (me == 0) {
         /* The barrier's last message must have left, since this rank will deliver nothing more. */
         OK(gaspi_proc_ping(1, GASPI_BLOCK));
-        signal(SIGUSR1, terminate);
         if (!strcmp(arguments[1], "refusal")) interrupt_the_end_of_a_refusal();
         else if (!strcmp(arguments[1], "first_call")) interrupt_the_first_call_of_a_thread();
         else if (!strcmp(arguments[1], "term")) interrupt_term();

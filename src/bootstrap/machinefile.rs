@@ -64,6 +64,8 @@ struct Fault {
 enum Problem {
     #[error("expected HOST, HOST:COUNT or HOST slots=COUNT")]
     Form,
+    #[error("unknown keyword; the usual ones are slots, max_slots, user and port")]
+    Keyword,
     #[error("not a host name or an IP address")]
     Host,
     #[error("the count is not a whole number from 1 to {RANKS_MAX}")]
@@ -171,7 +173,7 @@ impl<'a> Attributes<'a> {
                 }
                 // These tell an MPI about the host's interfaces and processors.
                 "ifhn" | "binding" | "boards" | "sockets" | "cores" => {}
-                _ => return Err(Problem::Form),
+                _ => return Err(Problem::Keyword),
             }
         }
         Ok(found)
@@ -293,7 +295,8 @@ mod tests {
     #[test]
     fn refuses_the_rest_by_line() {
         let cases = [
-            (Problem::Form, &["a b", "a slot=4"][..]),
+            (Problem::Form, &["a b"][..]),
+            (Problem::Keyword, &["a slot=4"]),
             (
                 Problem::Host,
                 &["-oProxyCommand", "a;b", "a,4", "me@", "aslots=4", "a..b", "$(a)", ":4", "4"],

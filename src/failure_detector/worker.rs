@@ -268,7 +268,7 @@ impl Worker {
         files.push(PollFd::new(&self.stop_event, PollFlags::IN));
         files.extend(self.kill_port.iter().map(|port| PollFd::new(port, PollFlags::IN)));
         files.extend(self.accepting.then(|| PollFd::new(&self.listener, PollFlags::IN)));
-        if poll(&mut files, Some(&longest.try_into().expect("under a second"))).is_err() {
+        if poll(&mut files, Some(&longest.try_into().expect("a pause fits a timespec"))).is_err() {
             std::thread::sleep(TICK);
         }
     }

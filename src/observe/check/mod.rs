@@ -1,6 +1,7 @@
 //! The checking mode: mistakes that give no error code.
 //!
-//! The runtime calls these hooks while [`is_checking`](super::is_checking) holds. They look only at
+//! The runtime calls these hooks, mostly from `runtime/checks.rs`, while
+//! [`is_checking`](super::is_checking) holds. That also turns the fast path off. They look only at
 //! the program's calls, so they find the same on every transport.
 
 pub mod buffers;

@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::transport::ofi::directory::RankAddress;
 use crate::transport::ofi::segments::{KeyFormat, RAILS_MAX};
 
-/// One way to a peer.
+/// A rail of this rank, and the peer's rail that it sends to.
 #[derive(Clone, Copy)]
 pub struct Route {
     pub rail: u8,

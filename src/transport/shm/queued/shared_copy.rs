@@ -11,7 +11,8 @@ use super::ring::{Side, Slot};
 use crate::memory::copy::copy_part;
 use crate::sync::atomic::AtomicU64;
 
-/// Smaller writes are over before help would pay.
+/// Smaller writes are over before help would pay, so the fast path takes only transfers below this
+/// size. A write that follows no other must be larger still: see `will_queue` in `stream.rs`.
 pub const SIZE_MIN: u64 = 256 << 10;
 pub const PAYLOAD: u64 = 24;
 

@@ -12,7 +12,8 @@ use crate::transport::request::{RmaOp, RmaRange};
 /// The most operations, and bytes, in flight. A notification of another queue may wait behind them.
 const IN_FLIGHT_MAX: usize = 96;
 const BYTES_IN_FLIGHT_MAX: u64 = 32 << 20;
-/// Transfers from this size on are spread over all routes.
+/// Transfers from this size on are spread over all routes. A smaller write also waits for earlier
+/// writes of this size, since a program may poll it as their flag.
 const BULK_MIN: u64 = 128 << 10;
 
 impl TxQueue {

@@ -58,6 +58,8 @@ function any_arrays(rank, next, previous)
     @assert own[2, :] == fill(2, 6)
     @assert @views thrown(() -> GASPI.write!(grid[1, :], next, plain[2, :])) isa DimensionMismatch
     @assert thrown(() -> GASPI.read!(zeros(Int, 3), there[1:3, 2]; notify = 0)) isa ArgumentError
+    # The next write changes an element that its target has to check first.
+    GASPI.barrier()
 
     # Until the wait, only the package keeps the source of a put from the collector.
     GASPI.write!(there[1:3, 2], [7, 8, 9])

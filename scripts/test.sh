@@ -69,4 +69,6 @@ fi
 join_background_stages
 if $is_whole_run; then stage "Python tests" python_tests; fi
 grep -o 'SKIPPED .*' "$log" | sort -u
+# The later stages have pushed the reports of failed tests out of sight.
+if $is_whole_run; then sed -n '/^failures:$/,/^test result: FAILED/p' "$log"; fi
 finish

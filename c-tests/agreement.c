@@ -3,6 +3,7 @@
 
 #include <GASPI_Rs.h>
 #include <math.h>
+#include <sys/prctl.h>
 
 #define SUM GASPI_OP_SUM
 #define LONG GASPI_TYPE_LONG
@@ -103,11 +104,20 @@ CASE(threads_commit_equal_groups_in_either_order, 2, 0) {
     in_threads(2, commit_crosswise);
 }
 
-CASE(one_thread_pairs_equal_groups_by_the_order_of_its_commits, 2, OWN_JOB) {
+static void commit_equal_groups_from_one_thread(void) {
     start();
     for (int i = 0; i < 2; i++) pair[(i + me) % 2] = define_group(0, ranks, 1);
     for (int i = 0; i < 2; i++) OK(gaspi_group_commit(pair[i], BLOCK));
     for (int i = 0; i < 2; i++) EQUAL(sum(i + 1, pair[i]), (i + 1) * ranks);
+}
+
+CASE(one_thread_pairs_equal_groups_by_the_order_of_its_commits, 2, OWN_JOB) {
+    commit_equal_groups_from_one_thread();
+}
+
+CASE(a_program_may_be_named_like_the_librarys_threads, 2, OWN_JOB) {
+    EQUAL(prctl(PR_SET_NAME, "gaspi-solver"), 0);
+    commit_equal_groups_from_one_thread();
 }
 
 static void create_crosswise(int thread) {

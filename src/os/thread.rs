@@ -79,5 +79,7 @@ pub fn is_stopped(id: i32) -> bool {
 pub fn is_only_thread() -> bool {
     let Ok(threads) = std::fs::read_dir("/proc/self/task") else { return false };
     let names = threads.flatten().filter_map(|it| std::fs::read(it.path().join("comm")).ok());
-    names.filter(|name| !name.starts_with(b"gaspi-")).count() == 1
+    // A program's threads inherit its name, which may start as those of the library's do.
+    let program = std::fs::read("/proc/self/comm").unwrap_or_default();
+    names.filter(|name| *name == program || !name.starts_with(b"gaspi-")).count() == 1
 }

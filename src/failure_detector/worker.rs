@@ -18,7 +18,7 @@ use super::ring::{self, Response, Search};
 use super::socket::ListenSocket;
 use super::stop::Stop;
 use crate::error::error;
-use crate::{Rank, Result, log};
+use crate::{Rank, Result, log, os};
 
 /// How often the watched rank is asked whether it still answers, and shortcuts are renewed.
 const PING_EVERY: Duration = Duration::from_millis(500);
@@ -77,6 +77,7 @@ impl Worker {
         let mut shortcuts = Vec::new();
         let mut next_ping = Instant::now();
         loop {
+            os::lag::maybe_pause("the failure detector");
             match Stop::take(&self.stop_event) {
                 Some(Stop::Abort { status }) => self.abort(status),
                 Some(stop) => return stop,

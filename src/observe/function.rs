@@ -6,7 +6,7 @@ use super::event::{Event, now};
 use super::switches::{is_checking, is_counting, is_on, is_tracing};
 use super::totals::{self, ThreadTotals};
 use super::trace;
-use crate::os::ticks;
+use crate::os::{lag, ticks};
 use crate::{Error, ErrorKind, Result};
 
 pub struct Function {
@@ -60,6 +60,7 @@ impl Function {
         fast_path: impl FnOnce() -> Option<T>,
         body: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        lag::maybe_pause(("before", self.name));
         let begun = is_on().then(|| self.begin());
         let early = (begun.is_some() && !is_checking()).then(fast_path).flatten();
         let result = early.map_or_else(body, Ok);
@@ -67,6 +68,7 @@ impl Function {
             let failure = result.as_ref().err().map(Error::kind);
             self.end(begun, &describe(result.as_ref().ok()), failure);
         }
+        lag::maybe_pause(("after", self.name));
         result
     }
 

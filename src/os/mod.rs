@@ -6,6 +6,7 @@ pub mod dynlib;
 pub mod environment;
 pub mod futex;
 pub mod interfaces;
+pub mod lag;
 pub mod mapped_ranges;
 pub mod mapping;
 pub mod memory;

@@ -5,7 +5,7 @@ use std::os::unix::thread::JoinHandleExt;
 use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 
-use super::dynlib;
+use super::{dynlib, lag};
 use crate::sync::with_signals_blocked;
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +48,7 @@ pub fn spawn<T: Send + 'static>(
 ) -> Result<JoinHandle<T>> {
     let builder = Builder::new().name(name.to_owned()).stack_size(stack_size());
     let run = || {
+        lag::maybe_pause("a thread's start");
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(body))
             .unwrap_or_else(|_| std::process::abort())
     };

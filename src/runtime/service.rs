@@ -64,6 +64,7 @@ fn serve(context: &Context, collectives: &ContextTable, stop: &AtomicBool) {
     let event = context.transport.event(WaitChannel::Service);
     let mut last_error = None;
     loop {
+        os::lag::maybe_pause("the service thread");
         let key = event.prepare_wait();
         match context.transport.node.own().kill_requested.load(Relaxed) {
             0 => {}

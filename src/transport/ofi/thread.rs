@@ -57,6 +57,7 @@ impl ProgressThread {
         let for_thread = stop.clone();
         let handle = os::thread::spawn("gaspi-fabric", move || {
             while !for_thread.load(Relaxed) {
+                os::lag::maybe_pause("the progress thread");
                 exit_pause::unless_paused(|sleeping| state.turn(sleeping));
             }
         })?;

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CELLS = 64, STEPS = 1000, CHECKPOINT_EVERY = 100, POLL_MS = 20, NOBODY = -1 };
 enum { LEFT, RIGHT };
@@ -135,7 +136,8 @@ static void start_afresh(void) {
 }
 
 static void recover(void) {
-    lost = dead_worker();
+    /* A survivor that deletes the group can end our barrier before we hear of the death. */
+    while ((lost = dead_worker()) == NOBODY) usleep(1000 * POLL_MS);
     if (me == spare)
         strip = lost;
     else

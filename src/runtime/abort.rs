@@ -21,10 +21,12 @@ pub fn abort(status: u8) -> ! {
     log::line(format_args!("aborts the job with status {status}"));
     // MPI_Abort ends this rank at once, which the others would take for a failure unless they have
     // heard of the abort by then. Telling them does not return on a network, so a thread does it.
-    if bootstrap::mpi_is_running()
-        && os::thread::spawn("gaspi-abort", move || tell_ranks(status)).is_ok()
-    {
-        std::thread::sleep(HEAD_START);
+    if bootstrap::mpi_is_running() {
+        if !with(|runtime| Ok(runtime.context.transport.network().is_some())).unwrap_or(false) {
+            tell_ranks(status);
+        } else if os::thread::spawn("gaspi-abort", move || tell_ranks(status)).is_ok() {
+            std::thread::sleep(HEAD_START);
+        }
     }
     bootstrap::abort_through_launcher(status);
     tell_ranks(status);

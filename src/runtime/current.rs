@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::context::Identity;
 use super::parts::Runtime;
 use super::wait;
-use crate::failure_detector::stay_if_aborting;
+use crate::failure_detector::{exit_aborted, stay_if_aborting};
 use crate::sync::epoch::{RuntimeGuard, RuntimePtr};
 use crate::{Error, ErrorKind, Rank, Result, settings};
 
@@ -71,6 +71,10 @@ pub fn inside_call<T>(part: impl FnOnce() -> T) -> T {
 #[cold]
 fn complete_error(runtime: &Runtime, error: Error) -> Error {
     stay_if_aborting();
+    // The service thread, which would end the process, may not have run since the abort.
+    if let Some(status) = runtime.context.transport.node.own().abort_status() {
+        exit_aborted(status);
+    }
     error.look_up_peer(|rank| runtime.context.transport.peer_state(rank))
 }
 

@@ -64,6 +64,13 @@ impl LocalRank {
     pub fn event(&self, channel: WaitChannel) -> &EventCount {
         &self.events[channel as usize]
     }
+
+    /// The exit status, if a rank of this node has aborted the job. A rank stores it and fences
+    /// before it ends, so whoever has seen that end sees the status too.
+    pub fn abort_status(&self) -> Option<u8> {
+        let request = self.kill_requested.load(Relaxed);
+        (request & ABORT != 0).then_some(request as u8)
+    }
 }
 
 // SAFETY: `repr(C)`, and atomics only.

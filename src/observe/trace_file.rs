@@ -62,6 +62,16 @@ pub fn field_of(role: Role) -> &'static str {
     }
 }
 
+/// What to add to [`now`] to get the wall clock. Of several readings the quickest counts, since a
+/// thread that is preempted between the two clocks would shift its rank's whole trace.
+fn clock_offset() -> u64 {
+    let readings = (0..5).map(|_| (now(), SystemTime::now(), now()));
+    let (_, wall_clock, own_clock) =
+        readings.min_by_key(|(before, _, after)| after - before).expect("five readings");
+    let wall_clock = wall_clock.duration_since(UNIX_EPOCH).unwrap_or_default();
+    ((wall_clock.as_nanos() % ERA_NANOSECONDS) as u64).wrapping_sub(own_clock)
+}
+
 impl TraceFile {
     pub fn create(folder: &Path, rank: Rank) -> Result<Self> {
         let path = path_of(folder, rank);
@@ -71,8 +81,6 @@ impl TraceFile {
         };
         let file = fs::create_dir_all(folder).and_then(|()| File::create(&path)).map_err(failed)?;
         let process = (u32::from(rank) + 1) * IDS_PER_RANK;
-        let wall_clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let clock_offset = ((wall_clock.as_nanos() % ERA_NANOSECONDS) as u64).wrapping_sub(now());
         let host = plain(rustix::system::uname().nodename().to_bytes());
         let name = format!(r#""name":"rank {rank} on {host}""#);
         let closing_line = metadata("process_name", process, process, &name) + "]\n";
@@ -81,7 +89,7 @@ impl TraceFile {
             path: path.clone(),
             rank,
             process,
-            clock_offset,
+            clock_offset: clock_offset(),
             length: 0,
             closing_line,
         };

@@ -95,6 +95,7 @@ CASE(a_queue_with_failed_requests_still_delivers, 2, DEATHS) {
         OK(gaspi_read(1, 0, last, 1, 8, 8, 0, BLOCK));
         take(0, 0);
         HOLDS(data + 8, 8, purging);
+        meet(); /* A purge may drop the write that the neighbour still waits for. */
         if (purging) OK(gaspi_queue_purge(0, BLOCK));
         for (int i = 0; !purging && gaspi_wait(0, BLOCK) != GASPI_SUCCESS; i++) AT_MOST(i, 1);
         EQUAL(slots_taken(0), 0);

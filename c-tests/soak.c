@@ -20,7 +20,8 @@ static void check_flat(void (*cycle)(unsigned long), unsigned long usual_cycles)
         meet();
     }
     AT_MOST(at[1].descriptors, at[0].descriptors);
-    AT_MOST(at[1].threads, at[0].threads);
+    /* The kernel still counts a thread for a moment after it has been joined. */
+    UNTIL(footprint().threads <= at[0].threads);
     /* The C library keeps stacks and arenas of ended threads. */
     AT_MOST(at[1].mappings, at[0].mappings + 8);
     AT_MOST(at[1].virtual_kib, at[0].virtual_kib + 200 * 1024);

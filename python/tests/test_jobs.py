@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import gaspi
@@ -87,14 +88,23 @@ def test_run_gives_results_or_the_first_exception(capsys):
 def press_ctrl_c_soon():
     # A shell starts a background command with SIGINT ignored, and the ranks inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    # Without forced switches, the thread gets past `started` only once a wait has released the GIL.
+    sys.setswitchinterval(1000)
+    started = threading.Event()
+
+    def press():
+        started.wait()
+        time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=press).start()
+    started.set()
 
 
 def waits_are_interrupted():
     u = gaspi.Segment(1)
     for wait in (lambda: u.wait(0), gaspi.world.receive, gaspi.world.barrier):
         if gaspi.rank() == 0:
-            # The timer's thread can run only if the wait has released the GIL.
             press_ctrl_c_soon()
             with pytest.raises(KeyboardInterrupt):
                 wait()

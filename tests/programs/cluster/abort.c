@@ -8,6 +8,15 @@
 
 #include "job.h"
 
+static int is_stopped(int pid) {
+  char path[64], state;
+  snprintf(path, sizeof path, "/proc/%d/stat", pid);
+  FILE *file = fopen(path, "r");
+  CHECK(file && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
+  fclose(file);
+  return state == 'T';
+}
+
 int main(void) {
 #ifdef WITH_MPI
   MPI_Init(NULL, NULL);
@@ -15,10 +24,11 @@ int main(void) {
   gaspi_rank_t rank;
   start(GASPI_BLOCK);
   OK(gaspi_proc_rank(&rank));
-  OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
-  if (rank == 2) raise(SIGSTOP);
+  int own = rank == 2 ? getpid() : 0, pid;
+  OK(gaspi_allreduce(&own, &pid, 1, GASPI_OP_MAX, GASPI_TYPE_INT, GASPI_GROUP_ALL, GASPI_BLOCK));
   if (rank == 1) {
-    usleep(100000);
+    CHECK(kill(pid, SIGSTOP) == 0);
+    while (!is_stopped(pid)) usleep(1000);
     printf("last words");
     gaspi_rs_abort(42);
   }

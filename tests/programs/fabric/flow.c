@@ -35,7 +35,7 @@ static void stopped(void) {
     if (me == 0) {
         for (int i = 0; i < SLOTS + PIECE; i++) memory[i] = i % 251;
         long before = status("RssAnon: %ld");
-        kill(receiver, SIGSTOP);
+        stop_process(receiver);
         for (int q = 0; q < QUEUES; q++) {
             for (long slot = 0; slot < SLOTS; slot++)
                 OK(gaspi_write(0, slot, 1, 0, (q * SLOTS + slot) * PIECE, PIECE, q, GASPI_TEST));

@@ -62,6 +62,7 @@ function uneven_shapes(rank, next, previous)
     @assert size(there) == (2 + next, 3) && thrown(() -> there[3+next, 1]) isa BoundsError
     @views GASPI.write!(there[:, end], source[1:2+next])
     @views GASPI.accumulate!(+, there[2, 2], source[1:1])
+    GASPI.fence()
     GASPI.fetch_add!(there[2, 2], 10)
     GASPI.fetch_add!(grid, length(there), next, 100)
     # A view of this rank's part names the first column rightly, and no other.

@@ -83,7 +83,9 @@ fn the_launchers_death_ends_its_job_and_no_other(site: &Site) {
         assert!(!job.wait().status.success());
         assert_nothing_left(&job);
     }
-    assert_eq!(bystander.processes(), before);
+    // A process is not listed during its exec, so the first list may be the shorter one.
+    let after = bystander.processes();
+    assert!(before.iter().all(|pid| after.contains(pid)), "{before:?} became {after:?}");
 }
 crate::in_layouts!(the_launchers_death_ends_its_job_and_no_other: node = Node, hosts = Hosts(2));
 

@@ -99,6 +99,7 @@ fn cleanup_kills_only_what_jobs_have_left() {
         gaspi_run -n 1 sh -c "$rank" dead & launcher=$!
         await test -s live -a -s dead
         read -r _ live < live; read -r agent left < dead
+        await grep -qa ^sleep /proc/$live/cmdline; await grep -qa ^sleep /proc/$left/cmdline
         kill -STOP $launcher; await stopped $launcher
         kill -KILL $agent; kill -KILL $launcher; await ended $agent
         ended $left && exit 1

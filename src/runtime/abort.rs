@@ -7,7 +7,6 @@ use rustix::process::{Signal, kill_process};
 
 use super::current::with;
 use crate::failure_detector::exit_aborted;
-use crate::os::thread::is_stopped;
 use crate::sync::lock;
 use crate::transport::Transport;
 use crate::transport::shm::node::{ABORT, WaitChannel};
@@ -53,8 +52,8 @@ fn abort_node(transport: &Transport, status: u8) {
         // The fence in `wake` publishes this store.
         rank.kill_requested.store(ABORT | u32::from(status), Relaxed);
         rank.event(WaitChannel::Service).wake();
-        let thread = transport.node.thread_of(local);
-        if let Some(thread) = thread.filter(|thread| is_stopped(thread.as_raw_nonzero().get())) {
+        // A stopped rank has to run to end. One that is only about to stop still looks as if it ran.
+        if let Some(thread) = transport.node.thread_of(local) {
             let _ = kill_process(thread, Signal::CONT);
         }
     }

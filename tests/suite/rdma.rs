@@ -49,7 +49,8 @@ fn a_notified_write_is_two_work_requests_and_gets_no_reply(site: &Site) {
 on_providers!(a_notified_write_is_two_work_requests_and_gets_no_reply);
 
 fn many_large_writes_are_in_flight(site: &Site) {
-    let report = Report::of(job(site, 2, "stream 32").env("FI_DOUBLE_DELAY", "50000"));
+    // Delivery is so slow that writes overlap even if the sender is preempted between them.
+    let report = Report::of(job(site, 2, "stream 32").env("FI_DOUBLE_DELAY", "400000"));
     assert!(report.rank(0).max("most_writes_in_flight") >= 8, "{report}");
 }
 on_providers!(many_large_writes_are_in_flight);

@@ -15,7 +15,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { CELLS = 64, STEPS = 1000, CHECKPOINT_EVERY = 100, POLL_MS = 20, NOBODY = -1 };
+enum { CELLS = 64, STEPS = 1000, CHECKPOINT_EVERY = 100, NOBODY = -1 };
+enum { POLL_MS = 20, PATIENCE_MS = 15000 };
 enum { LEFT, RIGHT };
 enum { QUEUE = 0, CHECKPOINT_SEGMENT = 0, DISMISSAL = 0 };
 
@@ -135,9 +136,19 @@ static void start_afresh(void) {
     for (int i = 0; i < CELLS; i++) cells[i] = initial(strip * CELLS + i);
 }
 
+/* A survivor that deletes the group can end our barrier before we hear of the death. */
+static int await_death(void) {
+    for (int waited = 0; waited < PATIENCE_MS; waited += POLL_MS) {
+        int dead = dead_worker();
+        if (dead != NOBODY) return dead;
+        usleep(1000 * POLL_MS);
+    }
+    fprintf(stderr, "rank %d: a call has failed, although no worker has died\n", me);
+    exit(1);
+}
+
 static void recover(void) {
-    /* A survivor that deletes the group can end our barrier before we hear of the death. */
-    while ((lost = dead_worker()) == NOBODY) usleep(1000 * POLL_MS);
+    lost = await_death();
     if (me == spare)
         strip = lost;
     else

@@ -5,6 +5,8 @@ use std::os::unix::thread::JoinHandleExt;
 use std::sync::OnceLock;
 use std::thread::{Builder, JoinHandle};
 
+use rustix::process::Pid;
+
 use super::{dynlib, lag};
 use crate::sync::with_signals_blocked;
 use crate::{Error, ErrorKind, Result};
@@ -70,10 +72,11 @@ pub fn join_unless_current(thread: JoinHandle<()>) {
     }
 }
 
-/// Whether a signal or a debugger has stopped the thread with this id.
-pub fn is_stopped(id: i32) -> bool {
-    let status = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
-    status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 't']))
+/// Continues the process that has this thread of [`spawn`], if a signal has stopped it. The thread
+/// blocks SIGCONT, so neither the program nor its debugger sees that signal.
+pub fn continue_process_of(thread: Pid) {
+    // SAFETY: the call takes no pointers. It fails only if the process has gone or is another user's.
+    unsafe { libc::syscall(libc::SYS_tkill, thread.as_raw_nonzero().get(), libc::SIGCONT) };
 }
 
 /// Whether the process has no other thread than the caller, apart from the library's own.

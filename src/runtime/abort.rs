@@ -3,8 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::process::{Signal, kill_process};
-
 use super::current::with;
 use crate::failure_detector::exit_aborted;
 use crate::sync::lock;
@@ -18,43 +16,49 @@ const HEAD_START: Duration = Duration::from_millis(50);
 /// Makes every rank exit with `status`, and run no exit handler. Outside a job it ends this process.
 pub fn abort(status: u8) -> ! {
     log::line(format_args!("aborts the job with status {status}"));
-    // MPI_Abort ends this rank at once, which the others would take for a failure unless they have
-    // heard of the abort by then. Telling them does not return on a network, so a thread does it.
-    if bootstrap::mpi_is_running() {
-        if !with(|runtime| Ok(runtime.context.transport.network().is_some())).unwrap_or(false) {
-            tell_ranks(status);
-        } else if os::thread::spawn("gaspi-abort", move || tell_ranks(status)).is_ok() {
-            std::thread::sleep(HEAD_START);
-        }
+    // A launcher may end this rank at once, which the others would take for a failure unless they
+    // have heard of the abort by then. Telling them does not return on a network, so under MPI a
+    // thread does it.
+    let all_are_told = with(|runtime| Ok(tell_node(&runtime.context.transport, status)));
+    if !all_are_told.unwrap_or(false)
+        && bootstrap::mpi_is_running()
+        && os::thread::spawn("gaspi-abort", move || tell_gaspi_run_and_network(status)).is_ok()
+    {
+        std::thread::sleep(HEAD_START);
     }
     bootstrap::abort_through_launcher(status);
-    tell_ranks(status);
+    tell_gaspi_run_and_network(status);
     exit_aborted(status)
 }
 
-fn tell_ranks(status: u8) {
+fn tell_gaspi_run_and_network(status: u8) {
     let _ = with(|runtime| {
         if let Some(launcher) = &*lock(&runtime.context.launcher) {
             launcher.abort(status);
         }
-        let transport = &runtime.context.transport;
-        match transport.network() {
-            // The failure detector connects all ranks, those of this node too.
-            Some(fabric) => fabric.abort(status),
-            None => abort_node(transport, status),
+        if let Some(fabric) = runtime.context.transport.network() {
+            fabric.abort(status);
         }
         Ok(())
     });
 }
 
-fn abort_node(transport: &Transport, status: u8) {
-    for (local, rank) in transport.node.ranks().iter().enumerate() {
-        // The fence in `wake` publishes this store.
+/// Gives false and does nothing in a job with a network, whose failure detector connects all ranks,
+/// those of this node too.
+fn tell_node(transport: &Transport, status: u8) -> bool {
+    if transport.network().is_some() {
+        return false;
+    }
+    // All get the status before any is woken. The fence in `wake` publishes these stores.
+    for rank in transport.node.ranks() {
         rank.kill_requested.store(ABORT | u32::from(status), Relaxed);
+    }
+    for (local, rank) in transport.node.ranks().iter().enumerate() {
         rank.event(WaitChannel::Service).wake();
-        // A stopped rank has to run to end. One that is only about to stop still looks as if it ran.
+        // A stopped rank has to run to end. Its threads stop one by one, so no check would be safe.
         if let Some(thread) = transport.node.thread_of(local) {
-            let _ = kill_process(thread, Signal::CONT);
+            os::thread::continue_process_of(thread);
         }
     }
+    true
 }

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use rustix::process::{Signal, kill_process};
-
 use super::am::message::ActiveMessage;
 use super::am::rpc::Rpc;
 use super::am::send::am_send;
 use super::context::Context;
 use super::wait;
 use crate::error::{ensure, error};
-use crate::os::thread::is_stopped;
+use crate::os::thread::continue_process_of;
 use crate::peer_state::PeerState;
 use crate::sync::lock;
 use crate::timeout::Deadline;
@@ -140,10 +138,9 @@ impl Health {
         let Some(local) = self.context.transport.map.local_rank(rank) else {
             return self.context.transport.fabric().kill(rank);
         };
-        let thread = self.context.transport.node.thread_of(local);
-        if let Some(thread) = thread.filter(|thread| is_stopped(thread.as_raw_nonzero().get())) {
-            // A stopped rank has to run to end. If it has ended already, all is well.
-            let _ = kill_process(thread, Signal::CONT);
+        if let Some(thread) = self.context.transport.node.thread_of(local) {
+            // A stopped rank has to run to end.
+            continue_process_of(thread);
         }
         false
     }

@@ -2,8 +2,8 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
@@ -65,9 +65,10 @@ impl LocalRank {
         &self.events[channel as usize]
     }
 
-    /// The exit status, if a rank of this node has aborted the job. A rank stores it and fences
-    /// before it ends, so whoever has seen that end sees the status too.
+    /// The exit status, if a rank of this node has aborted the job.
     pub fn abort_status(&self) -> Option<u8> {
+        // Pairs with the aborting rank's fence, so that whoever has seen its end sees the status.
+        fence(Acquire);
         let request = self.kill_requested.load(Relaxed);
         (request & ABORT != 0).then_some(request as u8)
     }

@@ -17,7 +17,13 @@ static int is_stopped(int pid) {
   return state == 'T';
 }
 
+static void report_signal(int number) {
+  (void)number;
+  CHECK(write(STDOUT_FILENO, "got SIGCONT\n", 12) == 12);
+}
+
 int main(void) {
+  signal(SIGCONT, report_signal);
 #ifdef WITH_MPI
   MPI_Init(NULL, NULL);
 #endif

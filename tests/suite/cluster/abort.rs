@@ -43,7 +43,9 @@ fn every_rank_ends_with_no_launcher() {
             run.env("GASPI_SOCKET", (rank % per_host).to_string()).spawn()
         };
         for mut rank in Vec::from_iter((0..4).map(start)) {
-            assert_aborted(&rank.wait());
+            let output = rank.wait();
+            assert_aborted(&output);
+            assert!(!output.stdout.contains("got SIGCONT"), "{output}");
         }
     }
 }

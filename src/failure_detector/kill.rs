@@ -43,7 +43,7 @@ pub fn exit_aborted(status: u8) -> ! {
     unsafe { libc::_exit(status.into()) }
 }
 
-/// What a datagram asks for. It is the token, followed by the status if there is one.
+/// How a rank is to end. In a datagram it is the token, followed by the status if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Die,

@@ -38,7 +38,7 @@ use rustix::process::{Pid, getpid};
 use self::address_table::{AddressTable, Ports};
 use self::departures::{Changed, Departures};
 use self::kill::KillPort;
-pub use self::kill::{die, exit_aborted, stay_if_aborting};
+pub use self::kill::{Order, die, exit_aborted, stay_if_aborting};
 #[cfg(any(test, fuzzing))]
 pub use self::message::fuzz;
 use self::socket::ListenSocket;
@@ -118,7 +118,7 @@ impl FailureDetector {
     /// Orders a rank to [`die`], even a stopped one. It takes no lock, and the order may get lost.
     pub fn kill(&self, rank: Rank) {
         if let Some((token, address)) = self.addresses.kill_order(rank) {
-            kill::send(&token, kill::Order::Die, address);
+            kill::send(&token, Order::Die, address);
         }
     }
 

@@ -1,13 +1,12 @@
 //! Ending the whole job at once.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::current::with;
-use crate::failure_detector::exit_aborted;
+use crate::failure_detector::{Order, exit_aborted};
 use crate::sync::lock;
 use crate::transport::Transport;
-use crate::transport::shm::node::{ABORT, WaitChannel};
+use crate::transport::shm::node::WaitChannel;
 use crate::{bootstrap, log, os};
 
 /// It is well below the time after which ranks that have heard of an abort exit by themselves.
@@ -49,9 +48,9 @@ fn tell_node(transport: &Transport, status: u8) -> bool {
     if transport.network().is_some() {
         return false;
     }
-    // All get the status before any is woken. The fence in `wake` publishes these stores.
+    // All get the status before any is woken.
     for rank in transport.node.ranks() {
-        rank.kill_requested.store(ABORT | u32::from(status), Relaxed);
+        rank.order_end(Order::Abort { status });
     }
     for (local, rank) in transport.node.ranks().iter().enumerate() {
         rank.event(WaitChannel::Service).wake();

@@ -1,13 +1,13 @@
 //! The one runtime of the process, from init to term.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, Mutex};
 
 use super::context::Identity;
 use super::parts::Runtime;
 use super::wait;
-use crate::failure_detector::{exit_aborted, stay_if_aborting};
+use crate::failure_detector::{Order, exit_aborted, stay_if_aborting};
 use crate::sync::epoch::{RuntimeGuard, RuntimePtr};
 use crate::{Error, ErrorKind, Rank, Result, settings};
 
@@ -71,8 +71,10 @@ pub fn inside_call<T>(part: impl FnOnce() -> T) -> T {
 #[cold]
 fn complete_error(runtime: &Runtime, error: Error) -> Error {
     stay_if_aborting();
+    // Pairs with an aborting rank's fence, so that whoever has seen its end sees its order too.
+    fence(Acquire);
     // The service thread, which would end the process, may not have run since the abort.
-    if let Some(status) = runtime.context.transport.node.own().abort_status() {
+    if let Some(Order::Abort { status }) = runtime.context.transport.node.own().end_order() {
         exit_aborted(status);
     }
     error.look_up_peer(|rank| runtime.context.transport.peer_state(rank))

@@ -10,6 +10,7 @@ use super::am::send::am_send;
 use super::context::Context;
 use super::wait;
 use crate::error::{ensure, error};
+use crate::failure_detector::Order;
 use crate::os::thread::continue_process_of;
 use crate::peer_state::PeerState;
 use crate::sync::lock;
@@ -112,8 +113,7 @@ impl Health {
         match self.context.transport.map.local_rank(rank) {
             Some(local) => {
                 let victim = &self.context.transport.node.ranks()[local];
-                // The fence in `wake` publishes this store.
-                victim.kill_requested.store(1, Relaxed);
+                victim.order_end(Order::Die);
                 victim.event(WaitChannel::Service).wake();
             }
             // A firewall may drop the failure detector's datagram, but passes an active message.

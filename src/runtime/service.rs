@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::coll::ContextTable;
 use super::context::Context;
 use crate::error::error;
-use crate::failure_detector::{die, exit_aborted};
+use crate::failure_detector::{Order, die, exit_aborted};
 use crate::sync::{epoch, lock};
-use crate::transport::shm::node::{ABORT, WaitChannel};
+use crate::transport::shm::node::WaitChannel;
 use crate::{Result, log, os};
 
 /// How often the thread frees retired memory.
@@ -66,10 +66,10 @@ fn serve(context: &Context, collectives: &ContextTable, stop: &AtomicBool) {
     loop {
         os::lag::maybe_pause("the service thread");
         let key = event.prepare_wait();
-        match context.transport.node.own().kill_requested.load(Relaxed) {
-            0 => {}
-            request if request & ABORT != 0 => exit_aborted(request as u8),
-            _ => die(),
+        match context.transport.node.own().end_order() {
+            Some(Order::Die) => die(),
+            Some(Order::Abort { status }) => exit_aborted(status),
+            None => {}
         }
         if stop.load(Relaxed) {
             return;

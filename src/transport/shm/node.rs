@@ -2,8 +2,8 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use rustix::process::Pid;
@@ -13,6 +13,7 @@ use super::cma_slot::CmaSlot;
 use super::coll_slot::{RankSlots, SLOT_SETS};
 pub use super::liveness::LivenessWord;
 use crate::Result;
+use crate::failure_detector::Order;
 use crate::memory::pool::Pool;
 use crate::os::mapping::{Mapping, Shared};
 use crate::peer_state::PeerState;
@@ -20,7 +21,7 @@ use crate::sync::Padded;
 use crate::sync::event_count::EventCount;
 
 /// Set in `kill_requested`, above the exit status, when the job is aborted.
-pub const ABORT: u32 = 0x100;
+const ABORT: u32 = 0x100;
 const GROUP_EVENTS: usize = 64;
 const SHARED_ARRAY_SLOTS: usize = 2048;
 
@@ -44,7 +45,7 @@ pub enum WaitChannel {
 pub struct LocalRank {
     pub liveness: LivenessWord,
     /// Set by the rank that kills this one.
-    pub kill_requested: AtomicU32,
+    kill_requested: AtomicU32,
     /// One more than the highest set of collective slots that it has used.
     pub slot_sets_used: AtomicU32,
     /// How many ranks have opened a message ring to it.
@@ -65,12 +66,22 @@ impl LocalRank {
         &self.events[channel as usize]
     }
 
-    /// The exit status, if a rank of this node has aborted the job.
-    pub fn abort_status(&self) -> Option<u8> {
-        // Pairs with the aborting rank's fence, so that whoever has seen its end sees the status.
-        fence(Acquire);
-        let request = self.kill_requested.load(Relaxed);
-        (request & ABORT != 0).then_some(request as u8)
+    /// Tells this rank to end. The fence in a later `wake` publishes the order.
+    pub fn order_end(&self, order: Order) {
+        let request = match order {
+            Order::Die => 1,
+            Order::Abort { status } => ABORT | u32::from(status),
+        };
+        self.kill_requested.store(request, Relaxed);
+    }
+
+    /// What [`LocalRank::order_end`] has stored. The caller's fence orders this load.
+    pub fn end_order(&self) -> Option<Order> {
+        match self.kill_requested.load(Relaxed) {
+            0 => None,
+            request if request & ABORT != 0 => Some(Order::Abort { status: request as u8 }),
+            _ => Some(Order::Die),
+        }
     }
 }
 

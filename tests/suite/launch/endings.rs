@@ -1,10 +1,12 @@
 //! How jobs end, and that nothing of them stays.
 
+use std::fs;
+
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::programs::on_terminal;
 use super::{assert_nothing_left, parent_of, rank_program, shell_job};
-use crate::harness::run::signal;
+use crate::harness::run::{eventually, signal};
 use crate::harness::{Prefix, Run, Running, Site};
 
 /// A rank with a grandchild in a session of its own, neither of which heeds a polite signal.
@@ -71,7 +73,12 @@ fn stubborn_job(site: &Site) -> Running {
 
 fn the_launchers_death_ends_its_job_and_no_other(site: &Site) {
     let bystander = stubborn_job(site);
-    let before = bystander.processes();
+    // A process is not listed during its exec, so the list is whole only with both grandchildren.
+    let is_sleep =
+        |pid: &&u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"sleep\n");
+    let before = eventually("the grandchildren to start", || {
+        Some(bystander.processes()).filter(|all| all.iter().filter(is_sleep).count() == 2)
+    });
     let ways: [fn(u32); 3] = [
         |pid| signal(pid, Signal::KILL),
         |pid| signal(pid, Signal::QUIT),
@@ -83,9 +90,7 @@ fn the_launchers_death_ends_its_job_and_no_other(site: &Site) {
         assert!(!job.wait().status.success());
         assert_nothing_left(&job);
     }
-    // A process is not listed during its exec, so the first list may be the shorter one.
-    let after = bystander.processes();
-    assert!(before.iter().all(|pid| after.contains(pid)), "{before:?} became {after:?}");
+    assert_eq!(bystander.processes(), before);
 }
 crate::in_layouts!(the_launchers_death_ends_its_job_and_no_other: node = Node, hosts = Hosts(2));
 

@@ -8,6 +8,7 @@
 
 #include "job.h"
 
+/* Looks at the main thread alone, so that the abort can come while the others are still stopping. */
 static int is_stopped(int pid) {
   char path[64], state;
   snprintf(path, sizeof path, "/proc/%d/stat", pid);
